@@ -1,0 +1,247 @@
+"""The recording format: reports as CSV, with the true place where it is known."""
+
+import contextlib
+import csv
+import gzip
+import io
+import itertools
+import logging
+import math
+import re
+import zlib
+from pathlib import Path
+from typing import IO, Any, Dict, Iterable, Iterator, List, NamedTuple, NoReturn, Sequence, Set, Tuple
+
+import numpy as np
+
+from blepos_edge.errors import UserError
+from blepos_edge.files import replacing
+from blepos_edge.reports import TAG_ID, Reports, canonical_id, join_reports
+
+log = logging.getLogger(__name__)
+
+COLUMNS = ("time_s", "tag", "anchor", "rssi_dbm", "azimuth_deg", "elevation_deg", "x_m", "y_m")
+HEADER = ",".join(COLUMNS)
+REQUIRED_COLUMNS = COLUMNS[:4]
+MAX_LINE_LENGTH = 10_000
+MAX_NAMED_ANCHORS = 10  # how many unknown anchors a warning lists
+_CHUNK_ROWS = 4096
+
+
+class Recording(NamedTuple):
+    """A recording, or a stretch of one."""
+
+    reports: Reports
+    truth_m: np.ndarray  # float64 (reports, 2); NaN where the place is unknown
+
+    def take(self, rows: Any) -> "Recording":
+        return Recording(self.reports.take(rows), self.truth_m[rows])
+
+
+def join_recordings(parts: Sequence[Recording]) -> Recording:
+    """The parts as one recording, in order of time."""
+    whole = Recording(join_reports([part.reports for part in parts]), np.concatenate([part.truth_m for part in parts]))
+    return whole.take(np.argsort(whole.reports.time_s, kind="stable"))
+
+
+def load_recording(path: Path, anchor_ids: Sequence[str]) -> Recording:
+    """The whole file, in order of time."""
+    reader = _Reader(path, anchor_ids)
+    parts = list(reader.chunks())
+    reader.conclude()
+    return join_recordings(parts)
+
+
+def stream_recording(path: Path, anchor_ids: Sequence[str]) -> Iterable[Recording]:
+    """The file a stretch at a time, after checking all of it.
+
+    Only a file that is out of order, or a pipe, which can be read just once, is held in memory.
+    """
+    if not path.is_file():
+        return [load_recording(path, anchor_ids)]
+    reader = _Reader(path, anchor_ids)
+    newest_s, chunk_count = -math.inf, 0
+    for chunk in reader.chunks():
+        if (np.diff(chunk.reports.time_s, prepend=newest_s) < 0).any():
+            return [load_recording(path, anchor_ids)]
+        newest_s, chunk_count = chunk.reports.time_s[-1], chunk_count + 1
+    reader.conclude()
+    return itertools.islice(_Reader(path, anchor_ids).chunks(), chunk_count)
+
+
+def format_rows(recording: Recording, anchor_ids: Sequence[str]) -> str:
+    """The lines of a recording, without the header."""
+    reports = recording.reports
+    numbers = np.hstack([reports.measured.astype(float).round(1), recording.truth_m.round(3)]) + 0.0  # no "-0"
+    return "".join(
+        "%.3f,%s,%s,%s\n"
+        % (time_s, tag.decode(), anchor_ids[anchor], ("%g,%g,%g,%.12g,%.12g" % tuple(row)).replace("nan", ""))
+        for time_s, tag, anchor, row in zip(
+            reports.time_s.tolist(), reports.tag.tolist(), reports.anchor.tolist(), numbers.tolist()
+        )
+    )
+
+
+def save_recording(path: Path, parts: Iterable[Recording], anchor_ids: Sequence[str]) -> None:
+    """Write a new file, compressed if its name ends in .gz."""
+    with replacing(path) as file, contextlib.ExitStack() as stack:
+        out = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0)) if path.suffix == ".gz" else file
+        out.write(HEADER.encode() + b"\n")
+        for part in parts:
+            out.write(format_rows(part, anchor_ids).encode())
+
+
+class _Reader:
+    """One pass over one file."""
+
+    def __init__(self, path: Path, anchor_ids: Sequence[str]) -> None:
+        self._path = path
+        self._anchor_index = {anchor_id: index for index, anchor_id in enumerate(anchor_ids)}
+        self._unknown_anchors: Set[str] = set()
+        self._skipped_count = self._kept_count = self._line_number = 0
+        self._line = ""  # the last one read
+        self._cut_off = False
+        self._separator = ","
+        self._column_index: Dict[str, int] = {}
+
+    def chunks(self) -> Iterator[Recording]:
+        """The rows from the site's anchors in the file's order, some thousands at a time; never an empty chunk."""
+        try:
+            packed = gzip.open(str(self._path)) if self._path.suffix.lower() == ".gz" else self._path.open("rb")
+            with io.TextIOWrapper(packed, encoding="utf-8-sig", newline="") as file:
+                rows = self._rows(self._lines(file))
+                for batch in iter(lambda: list(itertools.islice(rows, _CHUNK_ROWS)), []):
+                    chunk = self._convert(batch)
+                    if chunk.reports.size:
+                        yield chunk
+        except UnicodeDecodeError as error:
+            raise UserError(f'{self._path}: this is not UTF-8 text. Save it as "CSV UTF-8".') from error
+        except csv.Error as error:
+            self._refuse(self._line_number, f'this is not CSV ({error}). Save the file as "CSV UTF-8".')
+        except (OSError, zlib.error) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise UserError(f"{self._path}: cannot read the recording: {reason}. Check its name and rights.") from error
+
+    def conclude(self) -> None:
+        """After the pass: warn of what was skipped, and refuse a file that gave nothing."""
+        unknown = ", ".join(f'"{name}"' for name in sorted(self._unknown_anchors))
+        if not self._kept_count and self._skipped_count:
+            raise UserError(
+                f"{self._path}: every row is from an anchor that the site lacks: {unknown}. "
+                f"The site has {', '.join(self._anchor_index)}. Use the site file that this was recorded with."
+            )
+        if not self._kept_count:
+            raise UserError(f"{self._path}: there are no reports below the header. Record it again.")
+        if self._skipped_count:
+            log.warning(
+                "%s: skipped %d rows from anchors that the site lacks: %s", self._path, self._skipped_count, unknown
+            )
+        if self._cut_off:
+            log.warning(
+                "%s: the file is cut off at line %d; the rows before it are used", self._path, self._line_number
+            )
+
+    def _refuse(self, line_number: int, problem: str) -> NoReturn:
+        raise UserError(f"{self._path}, line {line_number}: {problem}")
+
+    def _lines(self, file: IO[str]) -> Iterator[str]:
+        try:
+            for self._line in iter(lambda: file.readline(MAX_LINE_LENGTH), ""):
+                self._line_number += 1
+                if len(self._line) == MAX_LINE_LENGTH:
+                    self._refuse(
+                        self._line_number, f"lines must be under {MAX_LINE_LENGTH} characters. Is it a recording?"
+                    )
+                yield self._line
+        except EOFError:  # a compressed file whose writer was killed
+            self._cut_off = True
+
+    def _read_header(self, lines: Iterator[str]) -> int:
+        """Skip to the header, learn the separator and columns from it, and return its width."""
+        header = next((line.lower() for line in lines if "time_s" in line.lower()), None)
+        if header is None:
+            raise UserError(f"{self._path}: no line holds time_s, so this is no recording. Its header is {HEADER}")
+        separator = re.search(r"[,;\t|]", header)
+        self._separator = separator.group() if separator else ","
+        names = [name.strip() for name in next(csv.reader([header], delimiter=self._separator, skipinitialspace=True))]
+        needed = REQUIRED_COLUMNS + (("x_m", "y_m") if "x_m" in names or "y_m" in names else ())
+        for name in COLUMNS:
+            if names.count(name) > 1 or (name in needed and name not in names):
+                problem = "has more than one" if name in names else "lacks the"
+                self._refuse(self._line_number, f"the header {problem} column {name}. It should read {HEADER}")
+        self._column_index = {name: names.index(name) for name in COLUMNS if name in names}
+        return len(names)
+
+    def _rows(self, lines: Iterator[str]) -> Iterator[Tuple[int, List[str]]]:
+        """Line numbers and cells, with blank rows left out and every row as wide as the header."""
+        width = self._read_header(lines)
+        for cells in csv.reader(lines, delimiter=self._separator, skipinitialspace=True):
+            if len(cells) != width or not cells[0].strip():
+                if not "".join(cells).strip():
+                    continue
+                if "".join(cells[width:]).strip():
+                    self._refuse(
+                        self._line_number,
+                        f"found {len(cells)} cells under a header of {width}. If numbers have decimal commas, "
+                        "separate the cells with semicolons.",
+                    )
+                if len(cells) < width and not self._line.endswith(("\n", "\r")):
+                    self._cut_off = True
+                    continue
+                cells = (cells + [""] * width)[:width]
+            yield self._line_number, cells
+
+    def _convert(self, batch: List[Tuple[int, List[str]]]) -> Recording:
+        line_numbers, rows = zip(*batch)
+        table = list(zip(*rows))
+        cells = {name: table[index] for name, index in self._column_index.items()}
+        time_s, *others = (
+            self._numbers(name, cells[name], line_numbers) if name in cells else np.full(len(rows), np.nan)
+            for name in COLUMNS[:1] + COLUMNS[3:]
+        )
+        if not np.isfinite(time_s).all():
+            self._refuse(
+                line_numbers[np.isfinite(time_s).argmin()], "time_s is missing. Fill it in, or delete the row."
+            )
+        truth_m = np.stack(others[3:], axis=1)
+        truth_m[~np.isfinite(truth_m).all(axis=1)] = np.nan
+        anchor = self._anchors(cells["anchor"])
+        with np.errstate(over="ignore"):
+            measured = np.stack(others[:3], axis=1).astype(np.float32)
+        known = anchor >= 0
+        self._kept_count += int(known.sum())
+        self._skipped_count += int((~known).sum())
+        return Recording(Reports(time_s, self._tags(cells["tag"], line_numbers), anchor, measured), truth_m).take(known)
+
+    def _numbers(self, name: str, cells: Sequence[str], line_numbers: Sequence[int]) -> np.ndarray:
+        values = {}
+        decimal_comma = "," if self._separator != "," else "."
+        for cell in dict.fromkeys(cells):  # most columns hold few different values
+            try:
+                values[cell] = float(cell.replace(decimal_comma, ".").strip() or "nan")
+            except ValueError:
+                self._refuse(
+                    line_numbers[cells.index(cell)],
+                    f"{name}: expected a number, found {cell[:40]!r}. "
+                    "Write it like -71.5, without a unit or a thousands separator.",
+                )
+        return np.fromiter(map(values.__getitem__, cells), float, len(cells))
+
+    def _tags(self, cells: Sequence[str], line_numbers: Sequence[int]) -> np.ndarray:
+        ids = {}
+        for cell in dict.fromkeys(cells):
+            try:
+                ids[cell] = canonical_id(cell).encode()
+            except ValueError as error:
+                self._refuse(
+                    line_numbers[cells.index(cell)],
+                    f"tag: {error}, found {cell[:60]!r}. In a spreadsheet, format this column as text.",
+                )
+        return np.array(list(map(ids.__getitem__, cells)), TAG_ID)
+
+    def _anchors(self, cells: Sequence[str]) -> np.ndarray:
+        indices = {cell: self._anchor_index.get(cell.strip(), -1) for cell in dict.fromkeys(cells)}
+        for cell, index in indices.items():
+            if index < 0 and len(self._unknown_anchors) < MAX_NAMED_ANCHORS:
+                self._unknown_anchors.add(cell.strip()[:60])
+        return np.fromiter(map(indices.__getitem__, cells), np.int32, len(cells))

@@ -1,0 +1,68 @@
+"""Reports as columns of arrays, and the spelling of the tag ids in them."""
+
+import re
+from typing import Any, NamedTuple, Sequence
+
+import numpy as np
+
+RSSI, AZIMUTH, ELEVATION = range(3)  # the last axis of every array of measurements: dBm, degrees, degrees
+
+MAX_ID_LENGTH = 48  # an iBeacon's <uuid>-<major>-<minor> at its longest
+TAG_ID = np.dtype(f"S{MAX_ID_LENGTH}")
+
+_ADDRESS_SEPARATORS = re.compile(r"[-:. _]")
+_ADDRESS = re.compile(r"[0-9a-f]{12}")
+_BEACON_ID = re.compile(r"[0-9a-f]{8,}(-[0-9a-f]+)+")
+_TOPIC_SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,%d}" % MAX_ID_LENGTH)
+
+
+class Reports(NamedTuple):
+    """Any number of reports, oldest first. Row i of every column belongs to report i."""
+
+    time_s: np.ndarray  # float64
+    tag: np.ndarray  # TAG_ID, spelt as by `canonical_id`
+    anchor: np.ndarray  # int32, an index into the site's anchors
+    measured: np.ndarray  # float32 (reports, 3); NaN where nothing was measured
+
+    @property
+    def size(self) -> int:
+        return len(self.time_s)
+
+    def take(self, rows: Any) -> "Reports":
+        """The reports chosen by a slice, a mask or indices."""
+        return Reports(self.time_s[rows], self.tag[rows], self.anchor[rows], self.measured[rows])
+
+
+def make_reports(time_s: Any, tag: Any, anchor: Any, measured: Any) -> Reports:
+    """Reports with the types that the kernels are compiled for. `tag` and `anchor` may be one value for all."""
+    count = len(time_s)
+    return Reports(
+        np.array(time_s, np.float64),
+        np.full(count, tag, TAG_ID),
+        np.full(count, anchor, np.int32),
+        np.array(measured, np.float32, order="C").reshape(count, 3),
+    )
+
+
+NO_REPORTS = make_reports([], b"", 0, [])
+
+
+def join_reports(parts: Sequence[Reports]) -> Reports:
+    """The parts, one after another."""
+    if len(parts) <= 1:
+        return parts[0] if parts else NO_REPORTS
+    return Reports(*(np.concatenate(columns) for columns in zip(*parts)))
+
+
+def canonical_id(text: str) -> str:
+    """The one spelling of a tag's id: addresses as 12 lower-case hex digits, beacon ids in lower case.
+
+    Raises ValueError for an id that could not be a level of an MQTT topic.
+    """
+    text = text.strip()
+    digits = _ADDRESS_SEPARATORS.sub("", text.lower())
+    if _ADDRESS.fullmatch(digits):
+        return digits
+    if not _TOPIC_SAFE_ID.fullmatch(text):
+        raise ValueError(f"expected an address, or up to {MAX_ID_LENGTH} letters, digits, _ and -")
+    return text.lower() if _BEACON_ID.fullmatch(text.lower()) else text

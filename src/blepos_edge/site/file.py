@@ -1,0 +1,162 @@
+"""Loading a site file, with every mistake in it reported at once."""
+
+import collections
+import difflib
+from pathlib import Path
+from typing import Any, Dict, Iterable, List
+
+import tomlkit
+import voluptuous
+from tomlkit.exceptions import TOMLKitError
+
+from blepos_edge.errors import UserError
+from blepos_edge.site.layout import Anchor, Mqtt, Positioning, Receiver, Site, Zone
+from blepos_edge.site.schema import MAX_ENTRIES, MAX_SPAN_M, TABLES
+from blepos_edge.site.tags import Tag, TagList
+
+MAX_FILE_BYTES = 1_000_000
+_TITLE_KEY = {"anchor": "id", "receiver": "port", "tag": "id", "zone": "name"}  # what a message calls an entry by
+_SCHEMAS = {kind: voluptuous.Schema(keys) for kind, keys in TABLES.items()}
+
+Table = Dict[str, Any]
+
+
+def read_document(path: Path) -> tomlkit.TOMLDocument:
+    """The file as TOML, with its comments and order."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UserError(f"{path}: a site file can have at most {MAX_FILE_BYTES} bytes. Is this the right file?")
+        return tomlkit.parse(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"{path}: cannot read the site file: {error.strerror}. Check its name and rights.") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path}: this is not UTF-8 text. Give a site file, saved as UTF-8.") from error
+    except TOMLKitError as error:
+        raise UserError(
+            f"{path}: this is not valid TOML: {error}\n"
+            '  Text needs "straight quotes", numbers a decimal point, and a key can stand only once in its table.'
+        ) from error
+
+
+def load_site(path: Path) -> Site:
+    """The site that `path` describes. Raises UserError with every problem found."""
+    checker = _Checker(read_document(path).unwrap())
+    if checker.problems:
+        count = len(checker.problems)
+        lines = [f"{path}: {problem}" for problem in checker.problems]
+        raise UserError("\n".join(lines + [f"{count} problem{'s' * (count > 1)} in {path}; nothing was started."]))
+    positioning = checker.tables["positioning"]
+    if "model" in positioning:
+        positioning["model"] = path.parent / positioning["model"]
+    return Site(
+        path,
+        anchors=tuple(Anchor(**entry) for entry in checker.entries["anchor"]),
+        receivers=tuple(Receiver(**entry) for entry in checker.entries["receiver"]),
+        tags=TagList([Tag(**entry) for entry in checker.entries["tag"]]),
+        zones=tuple(Zone(**entry) for entry in checker.entries["zone"]),
+        positioning=Positioning(**positioning),
+        mqtt=Mqtt(**checker.tables["mqtt"]),
+        **checker.tables["site"],
+    )
+
+
+def _suggest(word: str, known: Iterable[Any]) -> str:
+    choices = [str(choice) for choice in known]
+    close = [choice for choice in choices if choice.startswith(word + "_")] or difflib.get_close_matches(
+        word.lower(), choices
+    )
+    return f'Did you mean "{close[0]}"?' if close else f"Choose from: {', '.join(choices)}."
+
+
+def _title(kind: str, entry: Table, index: int = 0) -> str:
+    called = entry.get(_TITLE_KEY[kind])
+    return f'{kind} "{called}"' if isinstance(called, str) else f"{kind} number {index + 1}"
+
+
+class _Checker:
+    """Checks each table by itself, and then what the tables say about each other."""
+
+    def __init__(self, document: Table) -> None:
+        self.problems = [
+            f"{key}: unknown table or key. {_suggest(key, TABLES)}" for key in document if key not in TABLES
+        ]
+        self.tables = {kind: self._table(kind, document.get(kind, {})) for kind in TABLES if kind not in MAX_ENTRIES}
+        self.entries = {kind: self._entries(kind, document.get(kind, [])) for kind in MAX_ENTRIES}
+        if not document.get("anchor"):
+            self.problems.append("there are no anchors. Add an [[anchor]] table with id and position_m for each.")
+        self._check_anchors()
+        self._check_receivers()
+        self._check_tags()
+        self._check_unique("zone", "name")
+
+    def _table(self, kind: str, table: Any) -> Table:
+        if not isinstance(table, dict):
+            self.problems.append(f"{kind}: expected one table. Start it with the line [{kind}].")
+            return {}
+        return self._values(kind, table, f"{kind}.")
+
+    def _entries(self, kind: str, entries: Any) -> List[Table]:
+        if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+            self.problems.append(f"{kind}: expected a list of tables. Start each with the line [[{kind}]].")
+            return []
+        if len(entries) > MAX_ENTRIES[kind]:
+            self.problems.append(
+                f"{kind}: there are {len(entries)}, and the limit is {MAX_ENTRIES[kind]}. Split the site."
+            )
+            return []
+        return [self._values(kind, entry, _title(kind, entry, index) + ", ") for index, entry in enumerate(entries)]
+
+    def _values(self, kind: str, table: Table, place: str) -> Table:
+        """The checked values of one table; a key with a bad value is kept as None, for the checks across tables."""
+        try:
+            return dict(_SCHEMAS[kind](table))
+        except voluptuous.MultipleInvalid as invalid:
+            errors = {str(error.path[0]): error.msg for error in invalid.errors}
+        checks = {str(key): check for key, check in TABLES[kind].items()}
+        for key, message in sorted(errors.items()):
+            if key not in checks:
+                message = f"unknown key. {_suggest(key, checks)}"
+            elif key not in table:
+                message = f"missing. Add a line {key} = ... to this table."
+            self.problems.append(f"{place}{key}: {message}")
+        return {key: None if key in errors else checks[key](value) for key, value in table.items()}
+
+    def _complain(self, kind: str, entry: Table, key: str, problem: str) -> None:
+        index = [other is entry for other in self.entries[kind]].index(True)
+        self.problems.append(f"{_title(kind, entry, index)}, {key}: {problem}")
+
+    def _check_unique(self, kind: str, key: str) -> None:
+        for value, count in collections.Counter(entry.get(key) for entry in self.entries[kind]).items():
+            if value is not None and count > 1:
+                self.problems.append(f'{kind}, {key}: "{value}" is used {count} times. Give each {kind} its own.')
+
+    def _check_anchors(self) -> None:
+        self._check_unique("anchor", "id")
+        outline_m = self.tables["site"].get("outline_m")
+        for anchor in self.entries["anchor"]:
+            if "angles" in anchor and "yaw_deg" not in anchor:
+                self._complain("anchor", anchor, "yaw_deg", "missing. Say where it faces, counter-clockwise from +x.")
+            if outline_m is not None and anchor.get("position_m"):
+                if abs(outline_m - anchor["position_m"][:2]).max(axis=1).min() > MAX_SPAN_M:
+                    self._complain("anchor", anchor, "position_m", f"over {MAX_SPAN_M} m from the outline. Use metres.")
+
+    def _check_receivers(self) -> None:
+        self._check_unique("receiver", "port")
+        anchor_ids = [anchor["id"] for anchor in self.entries["anchor"] if anchor.get("id")]
+        for receiver in self.entries["receiver"]:
+            anchor_id = receiver.get("anchor")
+            if anchor_id and anchor_id not in anchor_ids:
+                problem = f'no anchor is called "{anchor_id}". {_suggest(anchor_id, anchor_ids)}'
+                self._complain("receiver", receiver, "anchor", problem)
+
+    def _check_tags(self) -> None:
+        self._check_unique("tag", "id")
+        self._check_unique("tag", "name")
+        unnamed_ids = {tag.get("id") for tag in self.entries["tag"] if "name" not in tag}
+        for tag in self.entries["tag"]:
+            if tag.get("name") and "*" in (tag.get("id") or ""):
+                self._complain(
+                    "tag", tag, "name", "an id with * stands for many tags, so it can have no name. Remove it."
+                )
+            elif tag.get("name") and tag["name"] in unnamed_ids:
+                self._complain("tag", tag, "name", "this is the id of another tag. Choose another name.")

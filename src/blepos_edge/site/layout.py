@@ -1,0 +1,89 @@
+"""What a site file describes, once it has been checked. Fields are named after its keys, and hold their defaults."""
+
+from pathlib import Path
+from typing import List, NamedTuple, Optional, Tuple
+
+import numpy as np
+
+from blepos_edge.site.tags import TagList
+
+
+class Anchor(NamedTuple):
+    id: str
+    position_m: Tuple[float, float, float]
+    angles: Optional[str] = None  # the convention of its angles; None if it gives only RSSI
+    yaw_deg: float = 0.0
+    pitch_deg: float = 0.0
+    roll_deg: float = 0.0
+    rssi_1m_dbm: float = -59.0  # the usual figure for a 0 dBm beacon
+    path_loss_exponent: float = 2.2  # 2 is free space; furnished rooms lose a little more
+    rssi_noise_db: Optional[float] = None  # the noises' defaults belong to the radio model
+    azimuth_noise_deg: Optional[float] = None
+    elevation_noise_deg: Optional[float] = None
+
+    @property
+    def axes(self) -> np.ndarray:
+        """The anchor's forward, right and up, as rows of unit vectors in the site's frame.
+
+        A positive roll turns it clockwise as seen from behind, so that its right side dips.
+        """
+        yaw, pitch, roll = np.radians([self.yaw_deg, self.pitch_deg, self.roll_deg])
+        forward = np.array([np.cos(pitch) * np.cos(yaw), np.cos(pitch) * np.sin(yaw), np.sin(pitch)])
+        right = np.array([np.sin(yaw), -np.cos(yaw), 0.0])
+        up = np.cross(right, forward)
+        return np.array([forward, np.cos(roll) * right - np.sin(roll) * up, np.sin(roll) * right + np.cos(roll) * up])
+
+
+class Receiver(NamedTuple):
+    port: str
+    protocol: str
+    anchor: str
+    baud: Optional[int] = None  # None: the protocol's default
+    flow_control: Optional[bool] = None
+
+
+class Zone(NamedTuple):
+    name: str
+    outline_m: np.ndarray  # (corners, 2)
+
+
+class Positioning(NamedTuple):
+    model: Optional[Path] = None
+    backend: str = "auto"
+    window_ms: float = 100.0
+    absent_after_s: float = 30.0
+
+    @property
+    def window_s(self) -> float:
+        return self.window_ms / 1000
+
+
+class Mqtt(NamedTuple):
+    host: str = "localhost"
+    port: int = 1883
+    topic_prefix: str = "blepos"
+    keepalive_s: int = 15
+    health_every_s: float = 2.0
+
+
+class Site(NamedTuple):
+    path: Path
+    name: str
+    outline_m: np.ndarray  # (corners, 2)
+    tag_height_m: float
+    anchors: Tuple[Anchor, ...]
+    receivers: Tuple[Receiver, ...] = ()
+    tags: TagList = TagList(())
+    zones: Tuple[Zone, ...] = ()
+    positioning: Positioning = Positioning()
+    mqtt: Mqtt = Mqtt()
+
+    @property
+    def anchor_ids(self) -> List[str]:
+        return [anchor.id for anchor in self.anchors]
+
+
+def area_m2(outline_m: np.ndarray) -> float:
+    """The area inside an outline that does not cross itself."""
+    x, y = (outline_m - outline_m[0]).T
+    return abs(float(np.sum(x * np.roll(y, -1) - y * np.roll(x, -1)))) / 2

@@ -1,0 +1,151 @@
+"""The keys of each table of a site file, and what their values may be."""
+
+import re
+from typing import Any, Callable, Dict, Tuple
+
+import numpy as np
+from voluptuous import Invalid, Required
+
+from blepos_edge.site.layout import area_m2
+from blepos_edge.site.tags import canonical_pattern
+
+PROTOCOLS = ("ublox", "text")
+ANGLE_CONVENTIONS = ("direct", "spherical", "polar")
+BACKENDS = ("auto", "tensorrt", "onnxruntime")
+
+MAX_ENTRIES = {"anchor": 128, "receiver": 256, "tag": 4096, "zone": 256}
+MAX_CORNERS = 500
+MAX_SPAN_M = 500
+MAX_HEIGHT_M = 50
+MAX_COORDINATE_M = 10_000_000  # room for map coordinates such as UTM
+
+Check = Callable[[Any], Any]  # returns the value to keep, or raises Invalid
+
+
+def _wrong(expected: str, found: Any, remedy: str = "") -> Invalid:
+    shown = f'"{found}"' if isinstance(found, str) else str(found).lower() if isinstance(found, bool) else str(found)
+    shown = shown if len(shown) <= 80 else shown[:77] + "..."
+    return Invalid(f"expected {expected}, found {shown}." + (f"\n  {remedy}" if remedy else ""))
+
+
+def _is_number(value: Any, low: float = -MAX_COORDINATE_M, high: float = MAX_COORDINATE_M) -> bool:
+    return isinstance(value, (int, float)) and not isinstance(value, bool) and low <= value <= high
+
+
+def _is_point(value: Any, size: int) -> bool:
+    return isinstance(value, list) and len(value) == size and all(map(_is_number, value))
+
+
+def number(low: float, high: float, kind: type = float) -> Check:
+    def check(value: Any) -> Any:
+        if not _is_number(value, low, high) or kind(value) != value:
+            expected = f"a {'whole ' if kind is int else ''}number from {low} to {high}"
+            raise _wrong(expected, value, "Write the number alone, without quotes." if isinstance(value, str) else "")
+        return kind(value)
+
+    return check
+
+
+def text(pattern: str, expected: str, remedy: str = "") -> Check:
+    def check(value: Any) -> str:
+        if not isinstance(value, str):
+            raise _wrong("text in quotes", value)
+        if not re.fullmatch(pattern, value):
+            raise _wrong(expected, value, remedy)
+        return value
+
+    return check
+
+
+def one_of(choices: Tuple[str, ...]) -> Check:
+    return text("|".join(map(re.escape, choices)), "one of " + ", ".join(f'"{choice}"' for choice in choices))
+
+
+def flag(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise _wrong("true or false, without quotes", value)
+    return value
+
+
+name = text(r"[A-Za-z0-9_-]{1,64}", "up to 64 letters, digits, _ and -", "Names become parts of MQTT topics.")
+label = text(r"[^\x00-\x1f\x7f]{1,100}", "1 to 100 characters on one line")
+file_name = text(r"[^\x00-\x1f]+", "a file's name")
+
+
+def tag_id(value: Any) -> str:
+    try:
+        return canonical_pattern(label(value))
+    except ValueError as error:
+        raise Invalid(f'{error}, found "{value}".\n  For example "CC:F9:57:97:00:01" or "CC:F9:*".') from error
+
+
+def position(value: Any) -> Tuple[float, ...]:
+    if not _is_point(value, 3) or abs(value[2]) > MAX_HEIGHT_M:
+        example = [*value, 2.6] if _is_point(value, 2) else [3.2, 7.5, 2.6]
+        raise _wrong("[x, y, z] in metres", value, f"z is the height above the floor, for example {example}.")
+    return tuple(map(float, value))
+
+
+def _crosses_itself(corners: np.ndarray) -> bool:
+    edges = np.roll(corners, -1, axis=0) - corners
+    offsets = corners[None] - corners[:, None]
+    side = np.sign((edges[:, None, 0] * offsets[..., 1] - edges[:, None, 1] * offsets[..., 0]).round(9))
+    straddles = side * np.roll(side, -1, axis=1) < 0  # [i, j]: the ends of edge j lie either side of edge i
+    return bool((straddles & straddles.T).any())
+
+
+def outline(value: Any) -> np.ndarray:
+    example = "List the corners in order around the edge, for example [[0, 0], [8, 0], [8, 5], [0, 5]]."
+    if not isinstance(value, list) or not 3 <= len(value) <= MAX_CORNERS or not all(_is_point(p, 2) for p in value):
+        raise _wrong(f"3 to {MAX_CORNERS} corners, each [x, y] in metres", value, example)
+    corners = np.array(value, float)
+    if np.ptp(corners, axis=0).max() > MAX_SPAN_M:
+        raise _wrong(f"an outline at most {MAX_SPAN_M} m across", value, "Are these centimetres or millimetres?")
+    if _crosses_itself(corners):
+        raise _wrong("edges that do not cross", value, example)
+    if area_m2(corners) < 0.01:
+        raise _wrong("corners that enclose an area", value, example)
+    return corners
+
+
+_height = number(0, MAX_HEIGHT_M)
+_turn = number(-360, 360)
+
+TABLES: Dict[str, Dict[Any, Check]] = {
+    "site": {Required("name"): name, Required("outline_m"): outline, Required("tag_height_m"): _height},
+    "anchor": {
+        Required("id"): name,
+        Required("position_m"): position,
+        "angles": one_of(ANGLE_CONVENTIONS),
+        "yaw_deg": _turn,
+        "pitch_deg": number(-90, 90),
+        "roll_deg": _turn,
+        "rssi_1m_dbm": number(-120, 0),
+        "path_loss_exponent": number(0.5, 6),
+        "rssi_noise_db": number(0.5, 50),
+        "azimuth_noise_deg": number(0.5, 180),
+        "elevation_noise_deg": number(0.5, 180),
+    },
+    "receiver": {
+        Required("port"): file_name,
+        Required("protocol"): one_of(PROTOCOLS),
+        Required("anchor"): name,
+        "baud": number(300, 12_000_000, int),
+        "flow_control": flag,
+    },
+    "tag": {Required("id"): tag_id, "name": name, "height_m": _height, "max_speed_m_s": number(0.1, 20)},
+    "zone": {Required("name"): label, Required("outline_m"): outline},
+    "positioning": {
+        "model": file_name,
+        "backend": one_of(BACKENDS),
+        "window_ms": number(10, 250),
+        "absent_after_s": number(0.5, 86_400),
+    },
+    "mqtt": {
+        "host": text(r"[A-Za-z0-9._:%-]{1,253}", "a host's name or address alone", "The port has a key of its own."),
+        "port": number(1, 65535, int),
+        "topic_prefix": text(r"[\w.-]{1,64}(/[\w.-]{1,64}){0,7}", "levels of letters, digits, _, . and -, joined by /"),
+        "keepalive_s": number(1, 3600, int),
+        "health_every_s": number(0.1, 3600),
+    },
+}

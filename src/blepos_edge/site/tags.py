@@ -1,0 +1,57 @@
+"""The tags that a site lists, by id or by a pattern with *."""
+
+import fnmatch
+import re
+from typing import Iterator, List, NamedTuple, Optional, Sequence
+
+from blepos_edge.reports import MAX_ID_LENGTH, canonical_id
+
+_ADDRESS_PATTERN = re.compile(r"[0-9a-f*]{1,2}([-:. ][0-9a-f*]{1,3})+")
+_PATTERN = re.compile(r"[a-z0-9_*-]{1,%d}" % MAX_ID_LENGTH)
+
+
+class Tag(NamedTuple):
+    id: str  # spelt as by `canonical_pattern`
+    name: Optional[str] = None
+    height_m: Optional[float] = None  # None: the site's tag_height_m
+    max_speed_m_s: float = 1.5  # a brisk walk
+
+
+def canonical_pattern(text: str) -> str:
+    """The one spelling of a listed id, which may hold *. Raises ValueError for one that can match no tag."""
+    if "*" not in text:
+        return canonical_id(text)
+    pattern = text.strip().lower()
+    if _ADDRESS_PATTERN.fullmatch(pattern):
+        pattern = re.sub(r"[-:. ]", "", pattern)
+    if not _PATTERN.fullmatch(pattern):
+        raise ValueError("expected part of an address or beacon id around the *")
+    return pattern
+
+
+class TagList:
+    """Finds the entry that an id falls under: its own, or else the first pattern that matches it."""
+
+    def __init__(self, tags: Sequence[Tag]) -> None:
+        self._tags = tuple(tags)
+        self.by_id = {tag.id.encode(): tag for tag in tags if "*" not in tag.id}
+        self._by_pattern = [tag for tag in tags if "*" in tag.id]
+        choices = [f"(?P<entry{index}>{fnmatch.translate(tag.id)})" for index, tag in enumerate(self._by_pattern)]
+        self._match = re.compile("|".join(choices).encode() or b"(?!)", re.IGNORECASE).match
+
+    def __len__(self) -> int:
+        return len(self._tags)
+
+    def __iter__(self) -> Iterator[Tag]:
+        return iter(self._tags)
+
+    def find(self, tag_id: bytes) -> Optional[Tag]:
+        if tag_id in self.by_id:
+            return self.by_id[tag_id]
+        match = self._match(tag_id)
+        return self._by_pattern[int(str(match.lastgroup)[len("entry") :])] if match else None
+
+    def lists(self, tag_ids: Sequence[bytes]) -> List[bool]:
+        """Whether each id is listed. Nothing is remembered of those that are not."""
+        by_id, match = self.by_id, self._match
+        return [tag_id in by_id or match(tag_id) is not None for tag_id in tag_ids]
