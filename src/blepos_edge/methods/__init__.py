@@ -1,0 +1,1 @@
+"""Methods: ways to get a fix from a tag's history."""

@@ -1,0 +1,58 @@
+"""Method `cnn-attention`, from "A Bluetooth Indoor Positioning System Based on Deep Learning with RSSI and AoA".
+
+Each anchor's filtered distance and angles make one vector. The network takes its outer product, and gives x and y.
+"""
+
+from typing import Any, Dict, Sequence
+
+import numpy as np
+
+from blepos_edge.filters.angles import AngleFilter
+from blepos_edge.filters.distance import DistanceFilter
+from blepos_edge.fixes import COVARIANCE, FIX_COLUMNS, JITTER_S, PLACE
+from blepos_edge.history import RECENT_S, Window
+from blepos_edge.methods.learned import LearnedMethod, widen_by_disagreement
+from blepos_edge.reports import AZIMUTH, ELEVATION, RSSI
+from blepos_edge.site import Anchor
+
+FIX_JITTER_S = 0.3  # the filters have smoothed the inputs already
+MAX_DEVIATIONS = 4.0  # inputs are clipped here, as their products would otherwise swamp the convolutions
+_KIND_OF_VALUE = [RSSI, AZIMUTH, AZIMUTH, ELEVATION]  # an anchor's values: distance, sine, cosine, elevation
+
+
+class CnnAttention(LearnedMethod):
+    name = "cnn-attention"
+    output_size = 2
+
+    def __init__(self, anchors: Sequence[Anchor], settings: Dict[str, Any], slot_count: int) -> None:
+        self._settings = settings
+        self._distances = DistanceFilter(slot_count, **settings["distance_filter"])
+        self._angles = AngleFilter(slot_count, **settings["angle_filter"])
+        # An azimuth that can wrap enters as sine and cosine; a direct one stays within 90 degrees and needs no cosine.
+        used = [[True, bool(a.angles), a.angles in ("spherical", "polar"), bool(a.angles)] for a in anchors]
+        self._used = np.flatnonzero(used)
+        self.input_size = len(self._used)
+
+    def values(self, window: Window) -> np.ndarray:
+        """The paper's vector, (tags, input_size), with NaN for what is silent."""
+        distances_m, angles_deg = self._distances.update(window), self._angles.update(window)
+        azimuths_rad = np.radians(angles_deg[..., 0])
+        values = np.stack([distances_m, np.sin(azimuths_rad), np.cos(azimuths_rad), angles_deg[..., 1]], axis=-1)
+        values[window.age_s[..., _KIND_OF_VALUE] >= RECENT_S] = np.nan
+        return values.reshape(len(values), -1)[:, self._used]
+
+    def standardise(self, values: np.ndarray) -> np.ndarray:
+        """A silent value becomes 0, the survey's mean, which also blanks its row and column of the outer product."""
+        deviations = (values - self._settings["input_mean"]) / self._settings["input_scale"]
+        deviations[np.isnan(deviations)] = 0.0
+        return np.ascontiguousarray(deviations.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS), np.float32)
+
+    def inputs(self, window: Window) -> np.ndarray:
+        return self.standardise(self.values(window))
+
+    def fixes(self, outputs: np.ndarray, geometry_fixes: np.ndarray) -> np.ndarray:
+        fixes = np.zeros((len(outputs), FIX_COLUMNS))
+        fixes[:, PLACE] = outputs + np.array(self._settings["centre_m"])
+        fixes[:, COVARIANCE], fixes[:, JITTER_S] = self._settings["covariance_m2"], FIX_JITTER_S
+        widen_by_disagreement(fixes, geometry_fixes)
+        return fixes

@@ -1,0 +1,58 @@
+"""A model in service on a site: its method's two halves around its network."""
+
+from typing import Dict, Tuple, Type
+
+import numpy as np
+
+from blepos_edge.fixes import FIX_COLUMNS
+from blepos_edge.history import History, Window
+from blepos_edge.inference.model import Model, match_anchors, unusable
+from blepos_edge.inference.network import Network
+from blepos_edge.methods.cnn_attention import CnnAttention
+from blepos_edge.methods.learned import LearnedMethod
+from blepos_edge.site import Site
+
+LEARNED_METHODS: Dict[str, Type[LearnedMethod]] = {CnnAttention.name: CnnAttention}
+
+
+class Trained:
+    """Raises UserError for a model that cannot serve the site."""
+
+    def __init__(self, model: Model, site: Site, slot_count: int) -> None:
+        card = model.card
+        if card.method not in LEARNED_METHODS:
+            raise unusable(model.path, f'this release has no method "{card.method}"')
+        try:
+            self._model_anchor = match_anchors(model, site)
+            self.method = LEARNED_METHODS[card.method](card.anchors, card.settings, slot_count)
+            outputs = model.cpu.run(np.zeros((1, model.cpu.input_size), np.float32))
+            if (model.cpu.input_size, outputs.size) != (self.method.input_size, self.method.output_size):
+                raise ValueError("the network has another size")
+            if not np.isfinite(self.method.fixes(outputs, np.ones((1, FIX_COLUMNS)))).all():
+                raise ValueError("its output is not finite")
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise unusable(model.path, f"the model is damaged ({error})") from error
+        same_anchors = self._model_anchor.tolist() == list(range(len(card.anchors)))
+        self._own_history = None if same_anchors else History(slot_count, len(card.anchors))
+        self.network = Network(model, site.positioning.backend)
+
+    def locate(self, window: Window, geometry_fixes: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
+        """The rows of the window that the model can place, and their fixes.
+
+        The rest are left to geometry: tags that only anchors unknown to the model have heard.
+        """
+        rows = np.arange(len(window.slots))
+        if self._own_history:
+            rows, window = self._with_model_anchors(self._own_history, window)
+        if not len(rows):
+            return rows, geometry_fixes[rows]
+        return rows, self.method.fixes(self.network.run(self.method.inputs(window)), geometry_fixes[rows])
+
+    def _with_model_anchors(self, history: History, window: Window) -> Tuple[np.ndarray, Window]:
+        history.forget(window.slots[np.isinf(window.elapsed_s)])
+        reports = window.reports._replace(anchor=self._model_anchor[window.reports.anchor])
+        known = reports.anchor >= 0
+        own = history.add(window.slots[window.rows[known]], reports.take(known))
+        rows = np.empty(len(own.slots), np.int64)
+        rows[own.rows] = window.rows[known]
+        return rows, own

@@ -1,0 +1,147 @@
+"""The pipeline: a window's reports in, its positions out. It does no I/O and has no clock."""
+
+import logging
+import math
+from typing import Iterable, Iterator, List, NamedTuple, Optional, Tuple
+
+import numpy as np
+
+from blepos_edge.gate import Gate
+from blepos_edge.history import History, TagSlots, Window
+from blepos_edge.inference.model import Model
+from blepos_edge.methods import geometry
+from blepos_edge.methods.trained import Trained
+from blepos_edge.recording import Recording
+from blepos_edge.reports import NO_REPORTS, Reports, join_reports, make_reports
+from blepos_edge.site import Site
+from blepos_edge.site.outline import confine
+from blepos_edge.tracking.kalman import Tracker
+from blepos_edge.tracking.presence import Presence
+from blepos_edge.tracking.zones import Zones
+
+log = logging.getLogger(__name__)
+
+FORGET_AFTER_S = 3600.0  # an absent tag that only a pattern matches keeps its slot for this long, if there is room
+
+
+class Positions(NamedTuple):
+    """One window's positions. Row i of every column belongs to one tag."""
+
+    tag: List[str]  # its name, or else its id
+    time_s: np.ndarray  # of the newest report used
+    place_m: np.ndarray  # (tags, 2)
+    velocity_m_s: np.ndarray  # (tags, 2)
+    accuracy_m: np.ndarray
+    anchor_count: np.ndarray
+    zone: List[Optional[str]]
+    method: List[str]
+
+
+NO_POSITIONS = Positions([], np.empty(0), np.empty((0, 2)), np.empty((0, 2)), np.empty(0), np.empty(0, int), [], [])
+
+
+class Pipeline:
+    """Raises UserError for a model that cannot serve the site. Close it when done, to free the GPU."""
+
+    def __init__(self, site: Site, model: Optional[Model] = None) -> None:
+        self.site = site
+        self.tags = TagSlots(site)
+        self.trained = Trained(model, site, self.tags.capacity) if model else None
+        self.model_error: Optional[str] = None  # why a model that was asked for is not in use
+        self._history = History(self.tags.capacity, len(site.anchors))
+        self._geometry = geometry.Geometry(site, self.tags)
+        self._tracker = Tracker(self.tags)
+        self._zones = Zones(site, self.tags.capacity)
+        self.presence = Presence(self.tags, self._history, self._zones, site.positioning.absent_after_s)
+        self._next_expiry_s = -math.inf
+
+    @property
+    def method(self) -> str:
+        return self.trained.method.name if self.trained else geometry.NAME
+
+    def step(self, now_s: float, reports: Reports) -> Positions:
+        """The positions of the tags heard in the window that closes at `now_s`. The reports have passed a Gate."""
+        self._expire(now_s)
+        slots = self.tags.assign(reports.tag)
+        if slots.min(initial=0) < 0:
+            slots, reports = slots[slots >= 0], reports.take(slots >= 0)
+        return self._locate(self._history.add(slots, reports)) if reports.size else NO_POSITIONS
+
+    def warm_up(self) -> None:
+        """Compile or load every kernel now, and not in the first window. Leaves no trace in the results."""
+        slots = np.array([self.tags.capacity - 1] * len(self.site.anchors))
+        reports = make_reports(slots * 0, b"", range(len(slots)), [[-60, math.nan, math.nan]] * len(slots))
+        self._locate(self._history.add(slots, reports))
+        self._history.forget(slots)
+
+    def close(self) -> None:
+        if self.trained:
+            self.trained.network.close()
+
+    def _locate(self, window: Window) -> Positions:
+        fixes = self._geometry.locate(window)
+        methods = np.full(len(fixes), geometry.NAME, object)
+        if self.trained:
+            try:
+                rows, fixes_by_model = self.trained.locate(window, fixes)
+                fixes[rows], methods[rows] = fixes_by_model, self.method
+            except Exception as error:  # a network that fails must not end the positions
+                self.close()
+                self.trained, self.model_error = None, f"the model failed: {error}"
+                log.error("%s; carrying on with geometry", self.model_error)
+        tracks = self._tracker.update(window, fixes)
+        tracks.accuracy_m[:] += confine(self.site.outline_m, tracks.place_m)
+        zones = self._zones.update(window, tracks)
+        return Positions(
+            list(map(self.tags.names.__getitem__, window.slots.tolist())),
+            window.time_s,
+            tracks.place_m,
+            tracks.velocity_m_s,
+            tracks.accuracy_m,
+            window.anchor_count,
+            list(map(self._zones.names.__getitem__, zones.tolist())),
+            methods.tolist(),
+        )
+
+    def _expire(self, now_s: float) -> None:
+        """Free the slots of matched tags that are long gone; or of all that are absent, if no slot is left."""
+        absent_after_s, first = self.site.positioning.absent_after_s, self.tags.listed_count
+        if now_s < self._next_expiry_s and self.tags.free_count:
+            return
+        heard_s = self._history.heard_s[first:]
+        kept_s = absent_after_s + (FORGET_AFTER_S if self.tags.free_count else 0.0)
+        gone = first + np.flatnonzero(np.isfinite(heard_s) & (heard_s < now_s - kept_s))
+        for slot in gone.tolist():
+            self.tags.release(slot)
+        self._history.forget(gone)
+        self._next_expiry_s = heard_s[np.isfinite(heard_s)].min(initial=now_s) + FORGET_AFTER_S
+
+
+def window_bounds(time_s: np.ndarray, start_s: float, window_s: float) -> Tuple[List[int], List[float]]:
+    """Where each window that is not empty begins among sorted times, followed by their end; and when each closes."""
+    numbers = np.floor((time_s - start_s + 1e-5) / window_s)  # 10 us absorbs the rounding of Unix times
+    begins = np.flatnonzero(np.diff(numbers, prepend=-1))
+    return [*begins.tolist(), len(time_s)], (start_s + (numbers[begins] + 1) * window_s).tolist()
+
+
+def windows(parts: Iterable[Reports], window_s: float) -> Iterator[Tuple[float, Reports]]:
+    """Cut a stream of reports into windows, counted from its first report: each one's closing time, and its reports."""
+    start_s, pending = math.nan, NO_REPORTS
+    for part in parts:
+        if not part.size:
+            continue
+        start_s = part.time_s[0] if math.isnan(start_s) else start_s
+        reports = join_reports([pending, part])
+        bounds, closes_s = window_bounds(reports.time_s, start_s, window_s)
+        for begin, end, close_s in zip(bounds, bounds[1:-1], closes_s):
+            yield close_s, reports.take(slice(begin, end))
+        pending = reports.take(slice(bounds[-2], None))  # the next part may add to the last window
+    if pending.size:
+        yield closes_s[-1], pending
+
+
+def replay(pipeline: Pipeline, parts: Iterable[Recording], gate: Gate) -> Iterator[Positions]:
+    """The positions that the daemon would have published for a recording, a window at a time."""
+    screened = (part.reports.take(gate.screen(part.reports)) for part in parts)
+    for now_s, reports in windows(screened, pipeline.site.positioning.window_s):
+        yield pipeline.step(now_s, reports)

@@ -1,0 +1,1 @@
+"""From fixes to positions: the Kalman tracker, zones and presence."""
