@@ -1,0 +1,153 @@
+"""The daemon: once a window, the hub's reports go through the pipeline and out to the broker."""
+
+import collections
+import contextlib
+import gc
+import json
+import logging
+import sys
+import time
+from pathlib import Path
+from typing import Any, Deque, Dict, Optional
+
+import numpy as np
+
+from blepos_edge import __version__
+from blepos_edge.errors import UserError
+from blepos_edge.inference.model import load_model
+from blepos_edge.mqtt.messages import position_payloads, state_payload
+from blepos_edge.mqtt.publisher import Publisher
+from blepos_edge.pipeline import Pipeline
+from blepos_edge.receivers.hub import Hub
+from blepos_edge.receivers.link import WORKING
+from blepos_edge.service import BackgroundLog, Supervisor
+from blepos_edge.site import Site
+
+log = logging.getLogger(__name__)
+
+START_LIMIT_S = 3600  # for compiling kernels and building engines, which takes minutes on a Jetson Nano
+GIL_TURN_S = 0.001  # the thread that reads the ports waits this long for the GIL after every system call
+STAGES = ("decode", "pipeline", "publish")
+
+
+def start_pipeline(site: Site, model_path: Optional[Path]) -> Pipeline:
+    """The pipeline, ready for its first window. A model that cannot serve is logged, and geometry serves instead."""
+    try:
+        pipeline = Pipeline(site, load_model(model_path) if model_path else None)
+    except UserError as error:
+        log.error("%s\ncarrying on with geometry", error)
+        pipeline = Pipeline(site)
+        pipeline.model_error = str(error)
+    pipeline.warm_up()
+    return pipeline
+
+
+def describe_method(pipeline: Pipeline) -> Dict[str, Any]:
+    network = pipeline.trained.network if pipeline.trained else None
+    return {
+        "method": pipeline.method,
+        "backend": network.backend if network else "numba",
+        "backend_reason": network.reason if network else "geometry has no network to run",
+        "model_error": pipeline.model_error,
+    }
+
+
+class Daemon:
+    def __init__(self, site: Site, model_path: Optional[Path], log_handler: BackgroundLog) -> None:
+        self._site, self._log_handler = site, log_handler
+        self._supervisor = Supervisor()
+        self._publisher = Publisher(site)
+        self._supervisor.ask_for_time("compiling kernels and preparing the model", START_LIMIT_S)
+        self._hub = Hub(site)
+        self._pipeline = start_pipeline(site, model_path)
+        self._stopping = False
+        self._position_count = 0
+        self._started_s = self._next_health_s = time.monotonic()
+        # For each window with reports since the last `health`: its oldest report's latency, then each stage's time.
+        self._timings_s: Deque[np.ndarray] = collections.deque(maxlen=1000)
+
+    def stop(self, *_: Any) -> None:
+        """End `run` after the current window. Safe in a signal handler."""
+        self._stopping = True
+
+    def run(self) -> None:
+        window_s = self._site.positioning.window_s
+        log.info(
+            "site %s: method %s, back end %s (%s)", self._site.name, *list(describe_method(self._pipeline).values())[:3]
+        )
+        sys.setswitchinterval(GIL_TURN_S)
+        gc.collect()
+        getattr(gc, "freeze", bool)()  # from Python 3.7: spares later collections a 50 ms walk through numba's objects
+        with contextlib.closing(self._pipeline), self._hub, self._publisher:
+            self._supervisor.tell("READY=1")
+            self._publisher.connection.wait_until_up(window_s)  # a broker nearby then gets the first window too
+            close_s = time.monotonic()
+            while not self._stopping:
+                self._close_window()
+                now_s = time.monotonic()
+                self._supervisor.ping(now_s)
+                close_s = max(close_s + window_s, now_s)
+                time.sleep(close_s - now_s)
+            self._supervisor.tell("STOPPING=1")
+        log.info("stopped")
+
+    def _close_window(self) -> None:
+        publisher, topics = self._publisher, self._publisher.topics
+        closed_s = time.monotonic()
+        reports = self._hub.collect()
+        decoded_s = time.monotonic()
+        positions = self._pipeline.step(decoded_s, reports)
+        located_s = time.monotonic()
+        epoch_s = time.time() - located_s
+        if positions.tag:
+            publisher.send(list(map(topics.position, positions.tag)), position_payloads(self._site, positions, epoch_s))
+            self._position_count += len(positions.tag)
+            sent_s = time.monotonic()
+            self._timings_s.append(
+                np.array([sent_s - reports.time_s[0], *np.diff([closed_s, decoded_s, located_s, sent_s])])
+            )
+        for tag, state in self._pipeline.presence.changes(decoded_s, self._hub.listening).items():
+            publisher.retain(
+                topics.state(tag), None if state is None else state_payload(tag, state, decoded_s + epoch_s)
+            )
+        publisher.flush()
+        if decoded_s >= self._next_health_s:
+            self._next_health_s = decoded_s + self._site.mqtt.health_every_s
+            health = self._health(decoded_s, epoch_s)
+            publisher.send([topics.health], [json.dumps(health, allow_nan=False)])
+            self._supervisor.tell(f"STATUS={self._status(health)}")
+
+    def _health(self, now_s: float, epoch_s: float) -> Dict[str, Any]:
+        hub = self._hub
+        timings_ms = 1000 * np.array(self._timings_s or np.zeros((1, 1 + len(STAGES))))
+        read_gap_s, hub.longest_read_gap_s = hub.longest_read_gap_s, 0.0
+        self._timings_s.clear()
+        return {
+            "site": self._site.name,
+            "version": __version__,
+            "time_s": round(now_s + epoch_s, 3),
+            "uptime_s": round(now_s - self._started_s),
+            **describe_method(self._pipeline),
+            "tags_present": self._pipeline.presence.present_count,
+            "positions": self._position_count,
+            "latency_ms": {"mean": round(timings_ms[:, 0].mean(), 1), "max": round(timings_ms[:, 0].max(), 1)},
+            "stage_ms": dict(zip(STAGES, timings_ms[:, 1:].mean(axis=0).round(2).tolist())),
+            "longest_read_gap_ms": round(1000 * read_gap_s, 1),
+            "receivers": [link.health(now_s) for link in hub.links],
+            "drops": {
+                **hub.drops,
+                "reports_without_slot": self._pipeline.tags.refused_count,
+                "unsent_messages": self._publisher.unsent_count,
+                "log_lines": self._log_handler.dropped_count,
+            },
+        }
+
+    def _status(self, health: Dict[str, Any]) -> str:
+        """The line that `systemctl status` shows."""
+        working = sum(receiver["state"] in WORKING for receiver in health["receivers"])
+        broker = "connected" if self._publisher.connection.up else "NOT connected"
+        return (
+            f"{working} of {len(health['receivers'])} receivers working, {health['tags_present']} tags present, "
+            f"broker {broker}, {health['method']} on {health['backend']}"
+            + (" (the model is NOT in use)" if health["model_error"] else "")
+        )

@@ -1,0 +1,1 @@
+"""MQTT: the topics and payloads, and the connection that publishes them."""

@@ -1,0 +1,9 @@
+"""The decoder of each protocol that a site file can name."""
+
+from typing import Dict, Type
+
+from blepos_edge.receivers.decoder import Decoder
+from blepos_edge.receivers.text import TextDecoder
+from blepos_edge.receivers.ublox import UbloxDecoder
+
+DECODERS: Dict[str, Type[Decoder]] = {"ublox": UbloxDecoder, "text": TextDecoder}

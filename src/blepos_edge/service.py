@@ -1,0 +1,81 @@
+"""Living under systemd: readiness, the watchdog, and a log that never holds up a window."""
+
+import contextlib
+import logging
+import os
+import queue
+import threading
+import time
+
+from blepos_edge.errors import UserError
+
+MAX_QUEUED_LINES = 1000
+_PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3, logging.CRITICAL: 2}
+
+
+class Supervisor:
+    """Talks to systemd. Outside a Type=notify unit it does nothing."""
+
+    def __init__(self) -> None:
+        self._notify = None
+        if os.environ.get("NOTIFY_SOCKET"):
+            try:
+                from systemd.daemon import notify
+            except ImportError as error:
+                raise UserError(
+                    "systemd waits to be told of the start, which needs: pip install systemd-python"
+                ) from error
+            self._notify = notify
+        self._ping_every_s = min(int(os.environ.get("WATCHDOG_USEC", 10**7)) / 1e6 / 4, 1.0)
+        self._next_ping_s = 0.0
+
+    def tell(self, message: str) -> None:
+        if self._notify:
+            with contextlib.suppress(OSError):  # if systemd cannot be reached, its watchdog acts
+                self._notify(message)
+
+    def ping(self, now_s: float) -> None:
+        """Call it from the loop that does the work, so that the watchdog notices when that stops."""
+        if now_s >= self._next_ping_s:
+            self._next_ping_s = now_s + self._ping_every_s
+            self.tell("WATCHDOG=1")
+
+    def ask_for_time(self, status: str, limit_s: float) -> None:
+        """Put the start time-out off before a step that may be slow, such as the first build of an engine."""
+        self.tell(f"STATUS={status}\nEXTEND_TIMEOUT_USEC={int(limit_s * 1e6)}")
+
+
+class BackgroundLog(logging.Handler):
+    """Writes to standard error from a thread of its own, and drops lines while nobody reads them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.dropped_count = 0
+        self._lines: "queue.Queue[str]" = queue.Queue(MAX_QUEUED_LINES)
+        self._journal = "JOURNAL_STREAM" in os.environ and not os.isatty(2)
+        self.setFormatter(
+            logging.Formatter("%(message)s" if self._journal else "%(asctime)s %(levelname)s %(message)s")
+        )
+        threading.Thread(target=self._write, name="log", daemon=True).start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"<{_PRIORITIES.get(record.levelno, 6)}>" if self._journal else ""
+        try:
+            self._lines.put_nowait("".join(f"{prefix}{line}\n" for line in self.format(record).splitlines()))
+        except queue.Full:
+            self.dropped_count += 1
+
+    def flush(self) -> None:
+        """Give the thread a moment to finish, but never hang on a reader that has stalled."""
+        give_up_s = time.monotonic() + 0.5
+        while self._lines.unfinished_tasks and time.monotonic() < give_up_s:
+            time.sleep(0.01)
+
+    def _write(self) -> None:
+        while True:
+            line = self._lines.get()
+            with contextlib.suppress(OSError):
+                os.write(
+                    2, line.encode(errors="replace")
+                )  # sys.stderr's lock, held by a stuck thread, would block the exit
+            self._lines.task_done()
