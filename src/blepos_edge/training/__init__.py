@@ -1,0 +1,1 @@
+"""Training, which runs on a workstation and needs PyTorch."""

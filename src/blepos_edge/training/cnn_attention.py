@@ -1,0 +1,155 @@
+"""The CNN-attention paper's network, with the sizes of its Table 1, and its training."""
+
+import math
+import warnings
+from typing import Any, Dict, List, Sequence
+
+import numpy as np
+import torch
+from torch import nn
+
+from blepos_edge import radio
+from blepos_edge.evaluation import Scores
+from blepos_edge.methods.cnn_attention import CnnAttention
+from blepos_edge.recording import Recording
+from blepos_edge.reports import AZIMUTH, ELEVATION
+from blepos_edge.site import Site
+from blepos_edge.tracking.kalman import RADIUS_95
+from blepos_edge.training.surveys import copies_wanted, even_chances, examples, vary
+from blepos_edge.training.trainer import Trainer
+
+CHANNELS, WIDTH, HEADS, FEEDFORWARD, DENSE = (4, 8, 12), 32, 4, 64, 128
+MAX_SIDE = 16  # longer vectors are projected to this length, or the outer product would cost more than it gives
+STEPS, BATCH_SIZE, LEARNING_RATE = 3000, 64, 0.01
+COPIES = 12
+
+# The paper counts samples. These spans are turned into counts at the survey's report rate.
+MEDIAN_S, AVERAGE_S, MAX_COUNT = 0.3, 0.7, 31
+PROCESS_SCALE = 1e-3
+
+
+class SelfAttention(nn.Module):
+    """One transformer layer. It is spelt out because torch's own needs a later opset than TensorRT 8.2 reads."""
+
+    def __init__(self, tokens: int) -> None:
+        super().__init__()
+        self.tokens = tokens
+        self.query, self.key, self.value, self.merge = (nn.Linear(WIDTH, WIDTH) for _ in range(4))
+        self.feedforward = nn.Sequential(nn.Linear(WIDTH, FEEDFORWARD), nn.LeakyReLU(), nn.Linear(FEEDFORWARD, WIDTH))
+        self.norms = nn.ModuleList([nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)])
+        self.dropout = nn.Dropout(0.1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        q, k, v = (
+            layer(x).reshape(-1, self.tokens, HEADS, WIDTH // HEADS).transpose(1, 2)
+            for layer in (self.query, self.key, self.value)
+        )
+        weights = torch.softmax(q @ k.transpose(2, 3) / math.sqrt(WIDTH // HEADS), dim=-1)
+        x = self.norms[0](x + self.dropout(self.merge((weights @ v).transpose(1, 2).reshape(-1, self.tokens, WIDTH))))
+        return self.norms[1](x + self.dropout(self.feedforward(x)))
+
+
+class CnnAttentionNetwork(nn.Module):
+    """The standardised vector in; metres from the middle of the survey out. The switches are the paper's ablation."""
+
+    def __init__(self, input_size: int, spread_m: float, batch_norm: bool = True, leaky_relu: bool = True) -> None:
+        super().__init__()
+        self.spread_m = spread_m
+        # One or two ones are appended, to an even length. Without them v and -v would have the same outer product.
+        self.side = min(input_size + 2 - input_size % 2, MAX_SIDE)
+        self.lengthen = nn.Linear(input_size, self.side)
+        if input_size < self.side:
+            self.lengthen.requires_grad_(False)
+            self.lengthen.weight.copy_(torch.eye(self.side, input_size))
+            self.lengthen.bias.copy_(torch.arange(self.side) >= input_size)
+        activation = nn.LeakyReLU if leaky_relu else nn.Identity
+        layers: List[nn.Module] = []
+        for before, after in zip((1,) + CHANNELS, CHANNELS):
+            layers += [
+                nn.Conv2d(before, after, 3, padding=1),
+                nn.BatchNorm2d(after) if batch_norm else nn.Identity(),
+                activation(),
+            ]
+        layers.insert(6, nn.MaxPool2d(2))
+        self.convolutions = nn.Sequential(*layers)
+        self.embed = nn.Linear((self.side // 2) ** 2, WIDTH)  # each channel becomes a token
+        self.attention = SelfAttention(CHANNELS[-1])
+        self.head = nn.Sequential(
+            nn.Flatten(), nn.Linear(CHANNELS[-1] * WIDTH, DENSE), activation(), nn.Dropout(0.3), nn.Linear(DENSE, 2)
+        )
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        vector = self.lengthen(inputs)
+        maps = self.convolutions(vector.reshape(-1, 1, self.side, 1) * vector.reshape(-1, 1, 1, self.side))
+        tokens = self.embed(maps.reshape(-1, CHANNELS[-1], (self.side // 2) ** 2))
+        return self.head(self.attention(tokens)) * self.spread_m
+
+
+def filter_settings(site: Site, parts: Sequence[Recording]) -> Dict[str, Any]:
+    """The filters' settings for a survey: sample counts from its report rate, and R from its angles."""
+    intervals_s: List[np.ndarray] = []
+    noise_deg2 = np.ones((len(site.anchors), 2))
+    for anchor in range(len(site.anchors)):
+        own = [part.reports.take(part.reports.anchor == anchor) for part in parts]
+        intervals_s += [np.diff(reports.time_s) for reports in own]
+        # A tag barely moves between two readings, so their difference has twice the variance of a still tag's.
+        steps_deg = radio.wrap_deg(np.concatenate([np.diff(r.measured[:, [AZIMUTH, ELEVATION]], axis=0) for r in own]))
+        noise_deg2[anchor] = np.ma.masked_invalid(steps_deg.clip(-30, 30) ** 2 / 2).mean(axis=0).filled(1.0).clip(1.0)
+    interval_s = max(float(np.median(np.concatenate([*intervals_s, [1.0]]))), 1e-3)
+    median_count, average_count = (
+        int(np.clip(round(span_s / interval_s), 3, MAX_COUNT)) for span_s in (MEDIAN_S, AVERAGE_S)
+    )
+    return {
+        "distance_filter": {
+            "rssi_1m_dbm": [anchor.rssi_1m_dbm for anchor in site.anchors],
+            "path_loss_exponent": [anchor.path_loss_exponent for anchor in site.anchors],
+            "median_count": median_count,
+            "average_count": average_count,
+        },
+        "angle_filter": {
+            "noise_deg2": noise_deg2.round(2).tolist(),
+            "process_scale": PROCESS_SCALE,
+            "control_input": False,
+        },
+    }
+
+
+class CnnAttentionTrainer(Trainer):
+    method = CnnAttention.name
+
+    def fit(self, parts: Sequence[Recording]) -> None:
+        site, first = self.site, not hasattr(self, "network")
+        if first:
+            self.settings = {**filter_settings(site, parts), "covariance_m2": [0.1, 0.0, 0.1]}
+        varied = [vary(part, len(site.anchors), self.rng) for part in list(parts) * copies_wanted(site, parts, COPIES)]
+        method = CnnAttention(site.anchors, self.settings, len(parts) + len(varied))
+        values, truth_m, stretch, _ = examples(site, [*parts, *varied], method.values)
+        chances = even_chances(truth_m)
+        if first:
+            self._standardise(values[stretch < len(parts)], truth_m)
+        inputs = torch.from_numpy(method.standardise(values))
+        targets_m = torch.from_numpy((truth_m - self.settings["centre_m"]).astype(np.float32))
+
+        def loss_of(batch: torch.Tensor) -> torch.Tensor:
+            return nn.functional.mse_loss(self.network(inputs[batch]), targets_m[batch])
+
+        trainable = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        optimiser = torch.optim.RMSprop(trainable, LEARNING_RATE if first else LEARNING_RATE / 2, foreach=True)
+        self.descend("training" if first else "training on everything", optimiser, loss_of, chances, STEPS, BATCH_SIZE)
+
+    def learn_errors(self, held_out: Scores) -> None:
+        """The covariance has the shape of the validation errors, and the size at which it holds 95 % of them."""
+        errors_m = held_out.place_m - held_out.truth_m
+        moments_m2 = errors_m.T @ errors_m / len(errors_m) + 1e-3 * np.eye(2)
+        trace_m2 = max(np.percentile(held_out.error_m, 95) / RADIUS_95, 0.05) ** 2
+        self.settings["covariance_m2"] = (moments_m2[[0, 0, 1], [0, 1, 1]] * trace_m2 / np.trace(moments_m2)).tolist()
+
+    def _standardise(self, values: np.ndarray, truth_m: np.ndarray) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about anchors that the survey never heard
+            mean, scale = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
+        self.settings["input_mean"] = np.nan_to_num(mean).tolist()
+        self.settings["input_scale"] = np.maximum(np.nan_to_num(scale, nan=1e9), 0.02).tolist()
+        self.settings["centre_m"] = truth_m.mean(axis=0).tolist()
+        self.input_size = values.shape[1]
+        self.network = CnnAttentionNetwork(self.input_size, float(truth_m.std(axis=0).max()) + 0.1)

@@ -1,0 +1,108 @@
+"""Surveys as training material: held-out stretches, varied copies, and examples from the pipeline's first half."""
+
+from typing import Callable, List, NamedTuple, Sequence, Tuple
+
+import numpy as np
+
+from blepos_edge.errors import UserError
+from blepos_edge.history import LOST_S, History, Window
+from blepos_edge.pipeline import window_bounds
+from blepos_edge.recording import Recording
+from blepos_edge.reports import RSSI, Reports
+from blepos_edge.site import Site
+
+STRETCH_COUNT = 25  # a survey is cut into at least this many stretches
+HELD_OUT_EVERY = 5
+MIN_SURVEY_WINDOWS = 100
+MAX_EXAMPLES = 250_000
+
+
+def stretches(survey: Recording, longest_s: float = np.inf) -> List[Recording]:
+    """Each tag's reports, cut at every silence that restarts its filters, and into pieces of about `longest_s`."""
+    pieces = []
+    for tag_id in np.unique(survey.reports.tag[~np.isnan(survey.truth_m[:, 0])]):
+        rows = np.flatnonzero(survey.reports.tag == tag_id)
+        for run in np.split(rows, np.flatnonzero(np.diff(survey.reports.time_s[rows]) > LOST_S) + 1):
+            time_s = survey.reports.time_s[run] - survey.reports.time_s[run[0]]
+            count = max(int(np.ceil(time_s[-1] / longest_s - 0.5)), 1)
+            pieces += np.split(run, time_s.searchsorted(np.arange(1, count) * time_s[-1] / count))
+    return [survey.take(rows) for rows in pieces if not np.isnan(survey.truth_m[rows, 0]).all()]
+
+
+def duration_s(stretch: Recording) -> float:
+    return float(np.ptp(stretch.reports.time_s))
+
+
+def hold_out(site: Site, surveys: Sequence[Recording]) -> Tuple[List[Recording], List[Recording], List[Recording]]:
+    """The stretches to train on, those to validate with, and the uncut ones that the final training takes.
+
+    Neighbouring windows share reports, so whole stretches are held out. A spot of a standing survey is one stretch.
+    """
+    whole = [stretch for survey in surveys for stretch in stretches(survey)]
+    known_s = [stretch.reports.time_s[~np.isnan(stretch.truth_m[:, 0])] for stretch in whole]
+    window_count = sum(len(np.unique(time_s // site.positioning.window_s)) for time_s in known_s)
+    longest_s = sum(map(duration_s, whole)) / STRETCH_COUNT + 1e-9
+    pieces = [piece for stretch in whole for piece in stretches(stretch, longest_s)]
+    if window_count < MIN_SURVEY_WINDOWS or len(pieces) < HELD_OUT_EVERY:
+        raise UserError(
+            f"the survey has {window_count} windows with the true place, and training needs {MIN_SURVEY_WINDOWS} "
+            "or more. Record for longer, at more places."
+        )
+    held = [index % HELD_OUT_EVERY == HELD_OUT_EVERY // 2 for index in range(len(pieces))]
+    return [p for p, out in zip(pieces, held) if not out], [p for p, out in zip(pieces, held) if out], whole
+
+
+def vary(stretch: Recording, anchor_count: int, rng: np.random.Generator) -> Recording:
+    """The stretch as it might have been on another day: another tag, drifted anchors, and some of them down."""
+    reports = stretch.reports
+    spell = ((reports.time_s - reports.time_s[0] + rng.uniform(0, 10)) // 10).astype(int)  # changes every 10 s
+    spells = spell[-1] + 1
+    offsets = rng.standard_normal((spells, anchor_count, 3)) * [1.5, 1.5, 2.0]  # dB, and degrees
+    offsets[..., RSSI] += rng.uniform(-10, 10, (spells, 1)) * (rng.random((spells, 1)) < 0.3)
+    working = rng.random((spells, anchor_count)) > 0.08
+    measured = (reports.measured + offsets[spell, reports.anchor]).astype(np.float32)
+    return Recording(reports._replace(measured=measured), stretch.truth_m).take(working[spell, reports.anchor])
+
+
+class Examples(NamedTuple):
+    inputs: np.ndarray  # (examples, inputs)
+    truth_m: np.ndarray  # (examples, 2)
+    stretch: np.ndarray  # the index of the stretch that each came from
+    time_s: np.ndarray  # since the start of that stretch
+
+
+def examples(site: Site, parts: Sequence[Recording], first_half: Callable[[Window], np.ndarray]) -> Examples:
+    """What `first_half` makes of each window that has the true place. It must have a slot for each stretch.
+
+    The stretches play side by side, each as a tag of its own from a cold start.
+    """
+    starts_s = [part.reports.time_s[:1] for part in parts]
+    slots = np.repeat(np.arange(len(parts)), [part.reports.size for part in parts])
+    time_s = np.concatenate([part.reports.time_s - start_s for part, start_s in zip(parts, starts_s)])
+    anchor, measured, truth_m = (
+        np.concatenate(column) for column in zip(*((p.reports.anchor, p.reports.measured, p.truth_m) for p in parts))
+    )
+    order = np.argsort(time_s, kind="stable")
+    reports = Reports(time_s, slots, anchor, measured).take(order)
+    slots, truth_m = slots[order], truth_m[order]
+    history, found = History(len(parts), len(site.anchors)), []
+    bounds = window_bounds(reports.time_s, 0.0, site.positioning.window_s)[0]
+    for begin, end in zip(bounds, bounds[1:]):
+        window = history.add(slots[begin:end], reports.take(slice(begin, end)))
+        newest_truth_m = np.empty((len(window.slots), 2))
+        newest_truth_m[window.rows] = truth_m[begin:end]
+        found.append((first_half(window), newest_truth_m, window.slots, window.time_s))
+    every = Examples(*map(np.concatenate, zip(*found)))
+    return Examples(*(column[~np.isnan(every.truth_m[:, 0])] for column in every))
+
+
+def copies_wanted(site: Site, parts: Sequence[Recording], most: int) -> int:
+    """How many varied copies of the stretches to make, so that a long survey does not exhaust the memory."""
+    windows = sum(len(np.unique(part.reports.time_s // site.positioning.window_s)) for part in parts)
+    return int(np.clip(MAX_EXAMPLES // windows - 1, 1, most))
+
+
+def even_chances(truth_m: np.ndarray, cell_m: float = 0.5) -> np.ndarray:
+    """Chances of drawing each example that weigh every surveyed place alike, however long the tag stood there."""
+    _, cell, counts = np.unique(np.rint(truth_m / cell_m), axis=0, return_inverse=True, return_counts=True)
+    return 1 / counts[cell.ravel()] / len(counts)
