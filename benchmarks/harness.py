@@ -1,0 +1,170 @@
+"""The real parts that the benchmarks and the tests drive: a private mosquitto, the daemon, and a subscriber."""
+
+import contextlib
+import json
+import os
+import platform
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence
+
+from blepos_edge.errors import UserError
+from blepos_edge.mqtt.connection import Connection
+from blepos_edge.simulation.broker import LOOPBACK, free_port
+from blepos_edge.site import Mqtt
+
+BLEPOS = [sys.executable, "-m", "blepos_edge"]
+START_LIMIT_S = 1800  # a Jetson Nano may first have to compile kernels and build engines
+
+
+def wait_for(condition: Callable[[], Any], limit_s: float, what: str = "the condition") -> Any:
+    """The first true value of `condition()`."""
+    give_up_s = time.monotonic() + limit_s
+    while True:
+        value = condition()
+        if value:
+            return value
+        if time.monotonic() > give_up_s:
+            raise TimeoutError(f"waited {limit_s} s for {what}")
+        time.sleep(0.02)
+
+
+def describe_machine() -> str:
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (
+        f"{found.group(1) if found else platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
+    )
+
+
+class Process:
+    """A child process whose output goes to a file, and which is killed on leaving a `with` block."""
+
+    def __init__(self, command: Sequence[str], log_path: Path, env: Optional[Dict[str, str]] = None) -> None:
+        self._command, self._log_path, self._env = (
+            [str(word) for word in command],
+            log_path,
+            {**os.environ, **(env or {})},
+        )
+        self.start()
+
+    def start(self) -> None:
+        with self._log_path.open("ab") as log:
+            self.process = subprocess.Popen(
+                self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self._env
+            )
+
+    def __enter__(self) -> Any:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.kill()
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def signal(self, number: int) -> None:
+        self.process.send_signal(number)
+
+    @contextlib.contextmanager
+    def frozen(self) -> Any:
+        self.signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.signal(signal.SIGCONT)
+
+    @property
+    def log(self) -> str:
+        return self._log_path.read_text(encoding="utf-8", errors="replace")
+
+    def cpu_s(self) -> float:
+        """The CPU time of all its threads, as the kernel counts it."""
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def resident_mb(self) -> float:
+        return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+class Mosquitto(Process):
+    """On a free loopback port, with nothing kept on disk. `settings` are lines of its configuration."""
+
+    def __init__(self, folder: Path, settings: Sequence[str] = ("allow_anonymous true",)) -> None:
+        program = shutil.which("mosquitto", path=os.environ.get("PATH", "") + ":/usr/sbin")
+        if not program:
+            raise UserError("mosquitto is not installed. Run: sudo apt-get install mosquitto")
+        self.port = free_port()
+        self.table = {"host": LOOPBACK, "port": self.port}  # for a site file's [mqtt]
+        lines = [f"listener {self.port} {LOOPBACK}", "max_queued_messages 100000", *settings]
+        if os.geteuid() == 0:
+            lines.append("user root")  # or it could not read its files in a private folder
+        if b"version 1.4" not in subprocess.run([program, "-h"], stdout=subprocess.PIPE).stdout:  # as on JetPack 4
+            lines.append("set_tcp_nodelay true")
+        configuration = folder / f"mosquitto-{self.port}.conf"
+        configuration.write_text("\n".join(lines) + "\n")
+        super().__init__([program, "-c", str(configuration)], configuration.with_suffix(".log"))
+
+    def start(self) -> None:
+        super().start()
+        wait_for(self._answers, 10, "mosquitto to listen")
+
+    def _answers(self) -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex((LOOPBACK, self.port)) == 0
+
+
+class Message(NamedTuple):
+    received_s: float  # Unix time
+    topic: str
+    payload: bytes
+
+
+class Subscriber:
+    """Keeps every message on the broker, with the time at which it arrived."""
+
+    def __init__(self, settings: Mqtt) -> None:
+        self.messages: List[Message] = []
+        self.connection = Connection(settings)
+        self.connection.subscribe("#", lambda got: self.messages.append(Message(time.time(), got.topic, got.payload)))
+        self.connection.start()
+        wait_for(lambda: self.connection.up, 10, "the subscriber to connect")
+
+    def __enter__(self) -> "Subscriber":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.connection.close()
+
+    def on(self, ending: str, since_s: float = 0.0) -> List[Message]:
+        """The messages whose topic has this ending."""
+        return [m for m in list(self.messages) if m.received_s >= since_s and m.topic.endswith(ending)]
+
+    def values(self, ending: str, since_s: float = 0.0) -> List[Dict[str, Any]]:
+        return [json.loads(message.payload.decode()) for message in self.on(ending, since_s) if message.payload]
+
+    def status(self) -> Optional[str]:
+        return next((message.payload.decode() for message in reversed(self.on("/status"))), None)
+
+    def next_health(self, limit_s: float = 15.0) -> Dict[str, Any]:
+        """The first `health` that was made after this call."""
+        now_s = time.time()
+        return wait_for(lambda: [h for h in self.values("/health", now_s) if h["time_s"] > now_s], limit_s, "health")[0]
+
+
+class Daemon(Process):
+    """`blepos run`."""
+
+    def __init__(self, site_path: Path, *arguments: str, env: Optional[Dict[str, str]] = None) -> None:
+        super().__init__([*BLEPOS, "run", str(site_path), *arguments], site_path.with_name("daemon.log"), env)
+
+    def wait_until_online(self, subscriber: Subscriber, limit_s: float = START_LIMIT_S) -> None:
+        wait_for(lambda: subscriber.status() == "online" or self.process.poll() is not None, limit_s, "online")
+        if self.process.poll() is not None:
+            raise UserError(f"the daemon did not start:\n{self.log}")

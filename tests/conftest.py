@@ -1,0 +1,78 @@
+import contextlib
+import fcntl
+import os
+from pathlib import Path
+
+import pytest
+from support import SITES, Live, blepos, simulated
+
+from blepos_edge.recording import save_recording
+from blepos_edge.simulation.rig import EXAMPLE_SITE
+from blepos_edge.site import load_site
+
+
+@pytest.fixture(autouse=True)
+def private_engine_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("BLEPOS_CACHE_DIR", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def site():
+    return load_site(EXAMPLE_SITE)
+
+
+@pytest.fixture(scope="session")
+def walk_path(site, tmp_path_factory):
+    """Thirty simulated seconds of one tag in the example site."""
+    path = tmp_path_factory.mktemp("walk") / "walk.csv"
+    save_recording(path, [simulated(site, 30, seed=7)], site.anchor_ids)
+    return path
+
+
+@pytest.fixture(scope="session")
+def sites():
+    if not SITES.is_dir():
+        pytest.skip(f"the public recordings are not in {SITES}; set BLEPOS_SITES")
+    return SITES
+
+
+@pytest.fixture(scope="session")
+def train(tmp_path_factory):
+    """Runs `blepos train` once for each name, whichever worker asks first.
+
+    With BLEPOS_TEST_MODELS the models are kept there, for a later run on a Python that has no PyTorch.
+    """
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    folder = Path(os.environ.get("BLEPOS_TEST_MODELS", shared))
+
+    def trained(name, *arguments):
+        path = folder / f"{name}.onnx"
+        with path.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                pytest.importorskip("torch")
+                path.with_suffix(".txt").write_text(blepos("train", *arguments, "--out", path).stdout)
+        return path
+
+    return trained
+
+
+@pytest.fixture(scope="session")
+def model_of(site, train, tmp_path_factory):
+    """A briefly trained model of a method, for the example site."""
+    survey = tmp_path_factory.mktemp("survey") / "survey.csv"
+    save_recording(survey, [simulated(site, 400, tags=2, seed=1)], site.anchor_ids)
+    return lambda method: train(method, site.path, survey, "--method", method, "--effort", 0.15)
+
+
+@pytest.fixture(scope="session")
+def model_path(model_of):
+    return model_of("cnn-attention")
+
+
+@pytest.fixture
+def live(tmp_path):
+    """Makes a Live set-up, and ends all of it after the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **tables: Live(stack, tmp_path, *args, **tables)

@@ -1,0 +1,128 @@
+import contextlib
+import sys
+
+import fake_gpu
+import numpy as np
+import pytest
+from support import blepos, positions_of, simulated
+
+from blepos_edge.cli import main
+from blepos_edge.errors import UserError
+from blepos_edge.inference.gpu import BATCH_SIZES
+from blepos_edge.inference.model import load_model, match_anchors
+from blepos_edge.inference.network import Network, engine_cache_dir
+from blepos_edge.pipeline import Pipeline
+
+
+@pytest.fixture(params=[8, 10], ids=["tensorrt-8.2", "tensorrt-10"])
+def gpu(request, monkeypatch):
+    gpu = fake_gpu.Gpu()
+    for name, module in fake_gpu.modules(gpu, request.param).items():
+        monkeypatch.setitem(sys.modules, name, module)
+    return gpu
+
+
+@pytest.fixture
+def model(model_path):
+    return load_model(model_path)
+
+
+def inputs_for(model, count):
+    return np.random.default_rng(count).standard_normal((count, model.cpu.input_size)).astype(np.float32)
+
+
+def test_engines_match_onnx_runtime_and_pad_to_the_next_batch(gpu, model):
+    with contextlib.closing(Network(model)) as network:
+        assert network.backend == "tensorrt" and "Stand-in GPU" in network.reason
+        gpu.ran.clear()
+        for count in (1, 8, 9, 600):
+            inputs = inputs_for(model, count)
+            np.testing.assert_allclose(network.run(inputs), model.cpu.run(inputs), atol=1e-4)
+        assert gpu.ran == [8, 8, 64, 512, 512] and network.backend == "tensorrt"
+    assert not gpu.contexts and not gpu.leaked
+
+
+def test_engines_are_cached_and_a_damaged_one_is_built_again(gpu, model):
+    Network(model).close()
+    Network(model).close()
+    assert gpu.built == list(BATCH_SIZES)
+    (path,) = engine_cache_dir().glob("*batch64.engine")
+    path.write_bytes(path.read_bytes()[:1000])
+    Network(model).close()
+    assert gpu.built == [*BATCH_SIZES, 64]
+
+
+def test_engines_serve_even_if_they_cannot_be_cached(gpu, model, monkeypatch, caplog):
+    monkeypatch.setenv("BLEPOS_CACHE_DIR", "/dev/null/nowhere")
+    with contextlib.closing(Network(model)) as network:
+        assert network.backend == "tensorrt" and "not cached" in caplog.text
+
+
+def test_an_engine_with_wrong_numbers_never_serves_and_is_not_cached(gpu, model):
+    gpu.distort = lambda outputs: outputs + 0.14 * (len(outputs) == 64)
+    network = Network(model)
+    assert network.backend == "onnxruntime" and "batches of 64 differs" in network.reason
+    assert not gpu.contexts and not list(engine_cache_dir().glob("*batch64.engine"))
+    with pytest.raises(UserError, match="differs from ONNX Runtime"):
+        Network(model, "tensorrt")
+
+
+@pytest.mark.parametrize("fault", [{"runs_fail": True}, {"distort": lambda outputs: outputs * np.nan}])
+def test_a_gpu_that_fails_in_service_gives_way_to_the_cpu_at_once(gpu, model, fault):
+    network, inputs = Network(model), inputs_for(model, 3)
+    vars(gpu).update(fault)
+    np.testing.assert_array_equal(network.run(inputs), model.cpu.run(inputs))
+    assert network.backend == "onnxruntime" and "TensorRT failed" in network.reason and not gpu.contexts
+
+
+def test_the_engine_command_fills_the_cache_that_the_pipeline_uses(gpu, model, site, capsys):
+    assert main(["engine", str(model.path)]) == 0
+    assert capsys.readouterr().out.count(".engine") == len(BATCH_SIZES)
+    with contextlib.closing(Pipeline(site, model)) as pipeline:
+        assert pipeline.trained.network.backend == "tensorrt" and gpu.built == list(BATCH_SIZES)
+
+
+def test_without_a_gpu_the_cpu_serves_and_the_reason_is_given(model, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pycuda", None)
+    network = Network(model)
+    assert network.backend == "onnxruntime" and ("TensorRT" in network.reason or "pycuda" in network.reason)
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: b"", lambda data: b"[site]\n"])
+def test_a_damaged_model_is_refused_by_name(site, walk_path, model_path, tmp_path, damage):
+    path = tmp_path / "broken.onnx"
+    path.write_bytes(damage(model_path.read_bytes()))
+    assert (
+        "broken.onnx: this is not a whole ONNX model"
+        in blepos("replay", site.path, walk_path, "--model", path, status=2).stderr
+    )
+
+
+def moved(site, *indices):
+    shifted = [
+        a._replace(position_m=np.add(a.position_m, [0, 0, 0.3 * (i in indices)])) for i, a in enumerate(site.anchors)
+    ]
+    return site._replace(anchors=tuple(shifted))
+
+
+def test_a_moved_anchor_is_silent_for_the_model_and_half_of_them_refuse_it(site, model, caplog):
+    assert match_anchors(model, moved(site, 1)).tolist() == [0, -1, 2, 3] and "south" in caplog.text
+    with pytest.raises(UserError, match="2 of its 4 were moved or removed .south, east"):
+        match_anchors(model, moved(site, 1, 2))
+
+
+def test_the_order_of_anchors_in_the_site_file_does_not_matter(site, model):
+    walk = simulated(site, 5, tags=3)
+    turned = walk._replace(reports=walk.reports._replace(anchor=3 - walk.reports.anchor))
+    for one, other in zip(
+        positions_of(site, walk, model), positions_of(site._replace(anchors=site.anchors[::-1]), turned, model)
+    ):
+        assert one.tag == other.tag
+        np.testing.assert_allclose(one.place_m, other.place_m, atol=1e-3)
+
+
+def test_a_tag_that_only_a_moved_anchor_hears_is_left_to_geometry(site, model):
+    walk = simulated(site, 3, tags=2)
+    walk = walk.take((walk.reports.tag != b"c00000000002") | (walk.reports.anchor == 1))
+    methods = {pair for part in positions_of(moved(site, 1), walk, model) for pair in zip(part.tag, part.method)}
+    assert methods == {("forklift", "cnn-attention"), ("trolley", "geometry")}
