@@ -20,7 +20,19 @@ from blepos_edge.simulation.broker import LOOPBACK, free_port
 from blepos_edge.site import Mqtt
 
 BLEPOS = [sys.executable, "-m", "blepos_edge"]
+ROOT = Path(__file__).resolve().parent.parent
+SITES = Path(os.environ.get("BLEPOS_SITES", ROOT.parent / "shared" / "sites"))  # the public recordings
 START_LIMIT_S = 1800  # a Jetson Nano may first have to compile kernels and build engines
+
+
+def run_main(main: Callable[[], int]) -> None:
+    """Exit with the status of a benchmark's `main`, or with 2 after a user's mistake."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # for child processes, which would fight over the cores
+    try:
+        sys.exit(main())
+    except UserError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
 
 
 def wait_for(condition: Callable[[], Any], limit_s: float, what: str = "the condition") -> Any:

@@ -13,14 +13,13 @@ import collections
 import contextlib
 import gc
 import json
-import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any, Dict, List, Tuple
 
 import numpy as np
-from harness import Daemon, Message, Mosquitto, Subscriber, describe_machine
+from harness import Daemon, Message, Mosquitto, Subscriber, describe_machine, run_main
 
 from blepos_edge.cli import options
 from blepos_edge.errors import UserError
@@ -152,8 +151,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except UserError as error:
-        print(error, file=sys.stderr)
-        sys.exit(2)
+    run_main(main)

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 import pytest
-from support import SITES, Live, blepos, simulated
+from harness import SITES
+from support import Live, blepos, simulated
 
 from blepos_edge.recording import save_recording
 from blepos_edge.simulation.rig import EXAMPLE_SITE

@@ -1,11 +1,9 @@
 """What several test files share."""
 
 import json
-import os
 import subprocess
 import threading
 import time
-from pathlib import Path
 
 import numpy as np
 from harness import BLEPOS, Daemon, Mosquitto, Subscriber, wait_for
@@ -20,8 +18,6 @@ from blepos_edge.simulation.rig import EXAMPLE_SITE, Rig
 from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import simulate
 
-ROOT = Path(__file__).resolve().parent.parent
-SITES = Path(os.environ.get("BLEPOS_SITES", ROOT.parent / "shared" / "sites"))
 FORKLIFT = b"c00000000001"  # a tag of the example site
 
 
@@ -67,7 +63,7 @@ class Live:
     """A private mosquitto, a subscriber, and a site on pseudo-terminals. `start` adds the daemon."""
 
     def __init__(self, stack, folder, site_path=EXAMPLE_SITE, broker=None, mqtt=(), **tables):
-        self._stack, self.folder = stack, folder
+        self.stack, self.folder = stack, folder
         self.broker = broker or stack.enter_context(Mosquitto(folder))
         mqtt = {**self.broker.table, "health_every_s": 0.3, **dict(mqtt)}
         self.rig = stack.enter_context(Rig(site_path, folder, mqtt=mqtt, **tables))
@@ -76,10 +72,10 @@ class Live:
         self.places_m = {}  # by tag id: where `stream` has each tag stand
 
     def subscribe(self):
-        return self._stack.enter_context(Subscriber(self.site.mqtt))
+        return self.stack.enter_context(Subscriber(self.site.mqtt))
 
     def start(self, *arguments, wait=True, env=None):
-        self.daemon = self._stack.enter_context(Daemon(self.site.path, *map(str, arguments), env=env))
+        self.daemon = self.stack.enter_context(Daemon(self.site.path, *map(str, arguments), env=env))
         if wait:
             self.daemon.wait_until_online(self.subscriber, 180)
         return self
@@ -91,12 +87,14 @@ class Live:
         def send():
             while not ended.wait(0.047):
                 for tag, at_m in list(self.places_m.items()):
-                    self.rig.play(self.rig.script(exact(self.site, [time.monotonic()], at_m, tag).reports), 0.0)
+                    self.rig.play(
+                        self.rig.script(exact(self.site, [time.monotonic()], at_m, tag).reports, paced=True), 0.0
+                    )
 
         thread = threading.Thread(target=send)
         thread.start()
-        self._stack.callback(thread.join)
-        self._stack.callback(ended.set)
+        self.stack.callback(thread.join)
+        self.stack.callback(ended.set)
         return self
 
     def next(self, ending, limit_s=10, **wanted):

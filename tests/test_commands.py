@@ -6,8 +6,8 @@ import sys
 
 import numpy as np
 import pytest
-from harness import BLEPOS, Mosquitto
-from support import ROOT, blepos, json_lines
+from harness import BLEPOS, ROOT, Mosquitto
+from support import blepos, json_lines
 
 from blepos_edge.cli import COMMANDS
 from blepos_edge.simulation.broker import free_port

@@ -10,8 +10,8 @@ import time
 import latency
 import numpy as np
 import pytest
-from harness import Message, wait_for
-from support import ROOT, SITES, simulated
+from harness import ROOT, SITES, Message, wait_for
+from support import simulated
 
 from blepos_edge.evaluation import load_survey, score
 from blepos_edge.inference.model import load_model

@@ -19,7 +19,7 @@ from blepos_edge.mqtt.messages import position_payloads, state_payload
 from blepos_edge.mqtt.publisher import Publisher
 from blepos_edge.pipeline import Pipeline
 from blepos_edge.receivers.hub import Hub
-from blepos_edge.receivers.link import WORKING
+from blepos_edge.receivers.status import WORKING
 from blepos_edge.service import BackgroundLog, Supervisor
 from blepos_edge.site import Site
 
@@ -133,7 +133,7 @@ class Daemon:
             "latency_ms": {"mean": round(timings_ms[:, 0].mean(), 1), "max": round(timings_ms[:, 0].max(), 1)},
             "stage_ms": dict(zip(STAGES, timings_ms[:, 1:].mean(axis=0).round(2).tolist())),
             "longest_read_gap_ms": round(1000 * read_gap_s, 1),
-            "receivers": [link.health(now_s) for link in hub.links],
+            "receivers": [status.health() for status in hub.statuses],
             "drops": {
                 **hub.drops,
                 "reports_without_slot": self._pipeline.tags.refused_count,

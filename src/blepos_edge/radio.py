@@ -10,9 +10,9 @@ from blepos_edge.site import Anchor
 NEAR_FIELD_M = 0.3  # the path-loss law fails closer to an antenna than this
 POLE_FLOOR = 0.15  # the cosine of elevation below which azimuth's noise stops growing
 
-# Typical errors of one reading indoors. The RSSI of an antenna array depends on direction too, so it says less.
-RSSI_NOISE_DB, ARRAY_RSSI_NOISE_DB = 5.0, 10.0
-AZIMUTH_NOISE_DEG, ELEVATION_NOISE_DEG = 9.0, 16.0
+# Typical root-mean-square errors of a reading indoors, reflections included.
+RSSI_NOISE_DB, AZIMUTH_NOISE_DEG, ELEVATION_NOISE_DEG = 5.0, 12.0, 15.0
+ARRAY_RSSI_DISCOUNT = 2.0  # an antenna array's gain depends on direction, so its RSSI says less than its noise suggests
 
 
 def wrap_deg(angle_deg: Any) -> Any:
@@ -56,7 +56,7 @@ def noise(anchors: Sequence[Anchor]) -> np.ndarray:
     return np.array(
         [
             [
-                anchor.rssi_noise_db or (ARRAY_RSSI_NOISE_DB if anchor.angles else RSSI_NOISE_DB),
+                (anchor.rssi_noise_db or RSSI_NOISE_DB) * (ARRAY_RSSI_DISCOUNT if anchor.angles else 1.0),
                 anchor.azimuth_noise_deg or AZIMUTH_NOISE_DEG,
                 anchor.elevation_noise_deg or ELEVATION_NOISE_DEG,
             ]

@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("recordings", type=Path, nargs="+", metavar="RECORDING", help="recordings with the true place")
     options.add_model(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object instead of a table")
+    options.add_plot(parser, "the tracks and the distribution of the error")
 
 
 def print_table(rows: List[Dict[str, Any]], first_key: str) -> None:
@@ -51,7 +52,7 @@ def print_table(rows: List[Dict[str, Any]], first_key: str) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    site = load_site(args.site)
+    site, plots = load_site(args.site), options.load_plots(args.plot)
     model_path = options.model_path(args, site)
     model = load_model(model_path) if model_path else None
     scores = [score(site, model, load_survey(site, path)) for path in args.recordings]
@@ -64,6 +65,8 @@ def main(args: argparse.Namespace) -> None:
             log.warning("%s: too few of its reports led to a position for the error to count", path)
     rows = [{"recording": str(path), **part.summary()} for path, part in zip(args.recordings, scores)]
     method, overall = model.card.method if model else geometry.NAME, join_scores(scores).summary()
+    if plots:
+        plots.plot_errors(site, method, dict(zip(map(str, args.recordings), scores)), args.plot)
     if args.json:
         print(json.dumps({"method": method, **overall, "recordings": rows}))
     else:

@@ -3,7 +3,7 @@
 import argparse
 import importlib.util
 from pathlib import Path
-from typing import Any, Callable, Optional
+from typing import Any, Callable, List, Optional
 
 from blepos_edge.errors import UserError
 from blepos_edge.site import Site
@@ -48,6 +48,41 @@ def need_extra(extra: str, *modules: str, otherwise: str = "") -> None:
     for module in modules:
         if not importlib.util.find_spec(module):
             raise UserError(f'this needs {module}. In the project\'s folder, run: pip install ".[{extra}]"{otherwise}')
+
+
+def add_surveys(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("surveys", type=Path, nargs="+", metavar="SURVEY", help="recordings with the true place")
+    parser.add_argument(
+        "--ignore-anchor",
+        action="append",
+        default=[],
+        metavar="ID",
+        help="leave out an anchor that has moved since the survey; can be repeated",
+    )
+
+
+def ignored_anchors(args: argparse.Namespace, site: Site) -> List[str]:
+    for anchor_id in args.ignore_anchor:
+        if anchor_id not in site.anchor_ids:
+            raise UserError(
+                f"--ignore-anchor {anchor_id}: {site.path} has no such anchor. It has {', '.join(site.anchor_ids)}."
+            )
+    return list(args.ignore_anchor)
+
+
+def add_plot(parser: argparse.ArgumentParser, of: str) -> None:
+    parser.add_argument("--plot", type=Path, metavar="FILE", help=f"draw {of} into a .png, .svg or .pdf file")
+
+
+def load_plots(path: Optional[Path]) -> Any:
+    """The module that draws, if a plot was asked for. Call it early, so that a mistake shows before the work."""
+    if not path:
+        return None
+    need_extra("plot", "matplotlib")
+    from blepos_edge import plots
+
+    plots.check_name(path)
+    return plots
 
 
 def need_receivers_and_tags(site: Site) -> None:

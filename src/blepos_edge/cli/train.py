@@ -4,7 +4,9 @@ example: blepos train site.toml survey1.csv survey2.csv --out lab.onnx
 """
 
 import argparse
+import logging
 from pathlib import Path
+from typing import List, Tuple
 
 from blepos_edge.cli import options
 from blepos_edge.cli.evaluate import print_table
@@ -12,16 +14,18 @@ from blepos_edge.evaluation import load_survey
 from blepos_edge.files import refuse_overwrite, replacing
 from blepos_edge.methods import geometry
 from blepos_edge.methods.trained import LEARNED_METHODS
-from blepos_edge.site import load_site
+from blepos_edge.recording import Recording
+from blepos_edge.site import Site, load_site
+from blepos_edge.surveys import THIN_M, thin_places, without_anchors
+
+log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_site(parser)
-    parser.add_argument("surveys", type=Path, nargs="+", metavar="SURVEY", help="recordings with the true place")
+    options.add_surveys(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the model file to write")
-    parser.add_argument(
-        "--method", choices=list(LEARNED_METHODS), default="cnn-attention", help="(default: %(default)s)"
-    )
+    parser.add_argument("--method", choices=list(LEARNED_METHODS), default="fusion", help="(default: %(default)s)")
     options.add_seed(parser, "the training")
     parser.add_argument(
         "--effort",
@@ -32,10 +36,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _load(site: Site, args: argparse.Namespace) -> Tuple[Site, List[Recording]]:
+    """The site and the surveys, without the anchors that the user ignores or that the surveys never heard."""
+    ignored = options.ignored_anchors(args, site)
+    surveys = [load_survey(site, path) for path in args.surveys]
+    heard = {index for survey in surveys for index in set(survey.reports.anchor.tolist())}
+    unheard = [
+        anchor_id for index, anchor_id in enumerate(site.anchor_ids) if index not in heard and anchor_id not in ignored
+    ]
+    if unheard:
+        log.warning("the model goes without these anchors, of which the survey has no reports: %s", ", ".join(unheard))
+    return without_anchors(site, surveys, ignored + unheard)
+
+
+def _print_thin_places(site: Site, surveys: List[Recording]) -> None:
+    share, places_m = thin_places(site, surveys)
+    if places_m:
+        listed = ", ".join(f"({x_m:.1f}, {y_m:.1f})" for x_m, y_m in places_m)
+        print(
+            f"The survey is thin: {max(share, 0.01):.0%} of the floor is over {THIN_M:g} m from it. "
+            f"Record next at {listed}."
+        )
+    else:
+        print(f"The survey is nowhere thin: all of the floor is within {THIN_M:g} m of it.")
+
+
 def main(args: argparse.Namespace) -> None:
     site = load_site(args.site)
     refuse_overwrite(args.out, args.site, *args.surveys)
-    surveys = [load_survey(site, path) for path in args.surveys]
+    site, surveys = _load(site, args)
     options.need_extra(
         "train", "torch", "onnx", otherwise=". Train on a workstation, and copy the model to the Jetson."
     )
@@ -46,6 +75,9 @@ def main(args: argparse.Namespace) -> None:
         file.write(outcome.onnx_bytes)
     rows = ((args.method, outcome.held_out), (geometry.NAME, outcome.held_out_by_geometry))
     print_table([{"held-out error": name, **scores.summary()} for name, scores in rows], "held-out error")
+    if outcome.held_out.error_m.mean() > outcome.held_out_by_geometry.error_m.mean():
+        print("The model was no better than geometry at places that it had not seen. Survey more densely.")
+    _print_thin_places(site, surveys)
     print(
         f'Wrote {args.out}. To use it, put it beside the site file and set model = "{args.out.name}" in [positioning].'
     )

@@ -16,6 +16,7 @@ from blepos_edge.reports import AZIMUTH, ELEVATION, RSSI
 from blepos_edge.site import Anchor
 
 FIX_JITTER_S = 0.3  # the filters have smoothed the inputs already
+DISAGREEMENT = 2.0  # it has seen only the surveyed paths, so it is doubted early
 MAX_DEVIATIONS = 4.0  # inputs are clipped here, as their products would otherwise swamp the convolutions
 _KIND_OF_VALUE = [RSSI, AZIMUTH, AZIMUTH, ELEVATION]  # an anchor's values: distance, sine, cosine, elevation
 
@@ -54,5 +55,5 @@ class CnnAttention(LearnedMethod):
         fixes = np.zeros((len(outputs), FIX_COLUMNS))
         fixes[:, PLACE] = outputs + np.array(self._settings["centre_m"])
         fixes[:, COVARIANCE], fixes[:, JITTER_S] = self._settings["covariance_m2"], FIX_JITTER_S
-        widen_by_disagreement(fixes, geometry_fixes)
+        widen_by_disagreement(fixes, geometry_fixes, DISAGREEMENT)
         return fixes

@@ -24,7 +24,7 @@ NAME = "geometry"
 
 CELL_M = 0.15
 MARGIN_M = 4.0  # the grid reaches this far past the outline, so that a tag outside shows as one
-OUTSIDE_PRIOR = 0.01  # the prior density there, against 1 inside
+OUTSIDE_PRIOR = 0.003  # the prior density there, against 1 inside
 MAX_TABLE_ROWS = 4e6  # cells x anchors x tag heights, at 16 bytes each; larger sites get larger cells
 
 TRACKING_SIDE, SEARCH_SIDE = 11, 25  # cells along a lattice that follows a tag, and along one over the whole floor
@@ -33,12 +33,19 @@ SEARCH_EVERY_S = 3.0
 MAX_PASSES = 6
 
 ANGLE_MEMORY_S, RSSI_MEMORY_S = 0.1, 0.7  # RSSI fades from packet to packet, so it needs the longer mean
-POWER_PRIOR_DB, POWER_FLOOR_DB = 12.0, 0.5  # the doubt about a new tag's transmit power, and the least it falls to
+FREEDOM = 2.0  # of the likelihood; with two, a weight needs a square root and no exponential
+PACKET_SHARE = 0.7  # a reading's variance from packet to packet, against the part that stays while the tag does
+STALE_ANGLE_S = 0.7  # the age at which an angle has twice its variance, as the tag may have moved
+
+# The tag's transmit power: the doubt about a new tag's, which halves in POWER_SETTLE_S, and the least that it falls to.
+POWER_PRIOR_DB, POWER_SETTLE_S, POWER_FLOOR_DB = 12.0, 0.02, 0.5
 POWER_MEMORY_S = 600.0
-POWER_SETTLE_S = 0.05
-FIX_JITTER_S = 1.0
-FIX_LAG_S = 0.4
-SPREAD = 0.55
+
+# A tracked position's error as a share of the posterior's spread. Tracking removes much of the noise of angles,
+# but little of the shadowing in RSSI.
+ANGLE_ERROR_SHARE, RSSI_ERROR_SHARE = 0.6, 0.82
+POSTERIOR_JITTER_S = 0.12
+LAG_SHARE = 0.5  # of the time between a tag's windows: receivers smooth their angles over packets
 
 # What is kept of each tag: its last lattice in cells, and its transmit power relative to the radio model.
 CENTRE_I, CENTRE_J, SPREAD_I, SPREAD_J, SEARCH_IN_S, POWER_DB, POWER_SEEN_S = range(7)
@@ -97,7 +104,7 @@ def _readings(
                     continue
                 if kind == RSSI:
                     seen[row, a, kind] = SOFT_DB * math.log(means[slot, 1, a, POWER])
-                    few = 1.4 / max(weights[slot, 1, a, kind], 1e-3)
+                    extra = PACKET_SHARE / max(weights[slot, 1, a, kind], 1e-3)
                 else:
                     if kind == AZIMUTH:
                         seen[row, a, kind] = math.degrees(
@@ -105,8 +112,9 @@ def _readings(
                         )
                     else:
                         seen[row, a, kind] = means[slot, 0, a, TILT]
-                    few = 1.4 / max(weights[slot, 0, a, kind], 1.0) + (age_s[row, a, kind] / 0.5) ** 2
-                precision[row, a, kind] = 1 / (noise[a, kind] ** 2 * (2 + few))
+                    extra = PACKET_SHARE / max(weights[slot, 0, a, kind], 1.0)
+                    extra += (age_s[row, a, kind] / STALE_ANGLE_S) ** 2
+                precision[row, a, kind] = 1 / (noise[a, kind] ** 2 * FREEDOM * (1 + extra))
     return seen, precision
 
 
@@ -134,7 +142,7 @@ def _posterior(
     rssi_precision = 1e-12
     for a in range(len(seen)):
         rssi_precision += precision[a, RSSI]
-    power_precision = 1 / (3 * power_doubt_db2)
+    power_precision = 1 / ((FREEDOM + 1) * power_doubt_db2)
     total, sum_i, sum_j, sum_ii, sum_ij, sum_jj, sum_excess = 1e-300, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
     for i in range(span_i[0], span_i[1], span_i[2]):
         for j in range(span_j[0], span_j[1], span_j[2]):
@@ -154,7 +162,7 @@ def _posterior(
                     error = seen[a, ELEVATION] - table[cell, a, ELEVATION]
                     factor *= 1 + error * error * precision[a, ELEVATION]
                 misfit *= factor
-            weight = prior[i, j] / (misfit * math.sqrt(misfit))  # Student's t with two degrees of freedom
+            weight = prior[i, j] / (misfit * math.sqrt(misfit))  # the power -(FREEDOM + 1) / 2
             total += weight
             sum_i, sum_j, sum_excess = sum_i + weight * i, sum_j + weight * j, sum_excess + weight * excess_db
             sum_ii, sum_ij, sum_jj = sum_ii + weight * i * i, sum_ij + weight * i * j, sum_jj + weight * j * j
@@ -167,6 +175,15 @@ def _posterior(
         sum_jj / total - mean_j**2 + span_j[2] ** 2 / 12,
         sum_excess / total / rssi_precision,
     )
+
+
+@kernel
+def _error_share(precision: np.ndarray) -> float:
+    """From RSSI's share to that of angles, as the number of anchors that gave an angle goes from one to three."""
+    aimed = 0
+    for a in range(len(precision)):
+        aimed += precision[a, AZIMUTH] > 0
+    return RSSI_ERROR_SHARE + (ANGLE_ERROR_SHARE - RSSI_ERROR_SHARE) * min(max(aimed - 1, 0), 2) / 2
 
 
 @kernel
@@ -207,8 +224,9 @@ def _locate(
         step_s = min(elapsed_s[row], 1.0) + 1e-3 if elapsed_s[row] <= LOST_S else 0.01
         s[POWER_SEEN_S] = min(s[POWER_SEEN_S] + step_s, POWER_MEMORY_S)
         s[POWER_DB] += excess_db * step_s / s[POWER_SEEN_S]
-        fix, scale_m2 = fixes[row], (SPREAD * cell_m) ** 2
+        share = _error_share(precision[row])
+        fix, scale_m2 = fixes[row], (share * cell_m) ** 2
         fix[X], fix[Y] = origin_m[0] + i * cell_m, origin_m[1] + j * cell_m
         fix[VAR_X], fix[COV_XY], fix[VAR_Y] = ii * scale_m2, ij * scale_m2, jj * scale_m2
-        fix[JITTER_S], fix[LAG_S] = FIX_JITTER_S, FIX_LAG_S
+        fix[JITTER_S], fix[LAG_S] = POSTERIOR_JITTER_S / share**2, LAG_SHARE * min(elapsed_s[row], 1.0)
     return fixes

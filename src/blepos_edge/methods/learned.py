@@ -5,11 +5,9 @@ from typing import Any, Dict, Sequence
 
 import numpy as np
 
-from blepos_edge.fixes import COV_XY, COVARIANCE, PLACE, VAR_X, VAR_Y
+from blepos_edge.fixes import COVARIANCE, PLACE, VAR_X, VAR_Y
 from blepos_edge.history import Window
 from blepos_edge.site import Anchor
-
-AGREEMENT = 2.0  # standard deviations of geometry's fix within which a network's fix is taken at its word
 
 
 class LearnedMethod(abc.ABC):
@@ -35,19 +33,12 @@ class LearnedMethod(abc.ABC):
         """Turn the network's outputs into fixes. `geometry_fixes` are those of `geometry` for the same tags."""
 
 
-def widen_by_disagreement(fixes: np.ndarray, geometry_fixes: np.ndarray) -> None:
+def widen_by_disagreement(fixes: np.ndarray, geometry_fixes: np.ndarray, deviations: float) -> None:
     """Stretch each covariance towards geometry's fix where the two are too far apart to both be right, in place.
 
-    A network is sure of itself even where it was never trained, and its validation errors cannot show that.
+    A network is sure of itself even in a case that it never met, and its validation errors cannot show that.
+    deviations: the gap, in standard deviations of geometry's fix, at which either is as likely to be the wrong one.
     """
-    gap_m = geometry_fixes[:, PLACE] - fixes[:, PLACE]
-    allowed_m2 = AGREEMENT**2 * (geometry_fixes[:, VAR_X] + geometry_fixes[:, VAR_Y]) / 2
-    ratio = (gap_m**2).sum(axis=1) / allowed_m2
-    share = ratio**2 / (1 + ratio**2) / 2
-    stretch_m2 = np.empty((len(fixes), VAR_Y + 1))
-    stretch_m2[:, VAR_X], stretch_m2[:, COV_XY], stretch_m2[:, VAR_Y] = (
-        gap_m[:, 0] ** 2,
-        gap_m.prod(axis=1),
-        gap_m[:, 1] ** 2,
-    )
-    fixes[:, COVARIANCE] += share[:, None] * stretch_m2[:, COVARIANCE]
+    dx_m, dy_m = (geometry_fixes[:, PLACE] - fixes[:, PLACE]).T
+    odds = ((dx_m**2 + dy_m**2) / (deviations**2 * (geometry_fixes[:, VAR_X] + geometry_fixes[:, VAR_Y]) / 2)) ** 3
+    fixes[:, COVARIANCE] += (np.array([dx_m**2, dx_m * dy_m, dy_m**2]) * odds / (1 + odds) / 2).T

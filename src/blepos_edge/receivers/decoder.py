@@ -2,11 +2,14 @@
 
 import abc
 import math
-from typing import NamedTuple, Sequence, Tuple
+from typing import NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from blepos_edge.reports import TAG_ID
+from blepos_edge.site import Receiver, TagList
+
+Row = Tuple[int, bytes, Tuple[float, float, float]]  # one report of a Decoded
 
 
 class Decoded(NamedTuple):
@@ -17,10 +20,10 @@ class Decoded(NamedTuple):
     measured: np.ndarray  # float32 (reports, 3)
     send: bytes = b""
     wake_s: float = math.inf  # call again by then, even with no bytes
+    clock_s: Optional[np.ndarray] = None  # when the board made each report, by a clock of its own
 
 
-def decoded(rows: Sequence[Tuple[int, bytes, Tuple[float, float, float]]]) -> Decoded:
-    """A Decoded from rows of (end, id, measurements)."""
+def decoded(rows: Sequence[Row]) -> Decoded:
     ends, ids, measured = zip(*rows) if rows else ((), (), ())
     with np.errstate(over="ignore"):
         return Decoded(np.array(ends, np.int64), np.array(ids, TAG_ID), np.array(measured, np.float32).reshape(-1, 3))
@@ -32,9 +35,19 @@ class Decoder(abc.ABC):
     baud = 115200  # the protocol's defaults
     flow_control = False
 
-    def __init__(self) -> None:
+    def __init__(self, receiver: Receiver, wanted: TagList) -> None:
+        """wanted: the ids to prefer, where a sender has several."""
+        self.wanted = wanted
+        self.started = True  # False until a board that needs a start-up sequence has been through it
+        self.problem: Optional[str] = None  # what is wrong with the board, with the remedy
+        self.board_id: Optional[str] = None  # what the board last called itself, if its frames say
         self.frame_count = 0  # well-formed frames, with or without a report
         self.bad_byte_count = 0
+        self.poor_packet_count = 0  # packets whose samples gave no angles
+
+    def warm_up(self) -> None:
+        """Compile or load the decoder's kernels."""
+        self.feed(b"", 0.0)
 
     @abc.abstractmethod
     def feed(self, data: bytes, now_s: float) -> Decoded:
@@ -50,8 +63,8 @@ class LineDecoder(Decoder):
 
     max_line_bytes = 1024
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, receiver: Receiver, wanted: TagList) -> None:
+        super().__init__(receiver, wanted)
         self._tail = b""
 
     @abc.abstractmethod

@@ -8,8 +8,9 @@ from typing import Any, Dict, List
 import numpy as np
 
 from blepos_edge.gate import Gate
-from blepos_edge.receivers.link import WORKING, Link
+from blepos_edge.receivers.link import Link
 from blepos_edge.receivers.port import SETTLE_S, Port
+from blepos_edge.receivers.status import STARTING, STREAMING, SWAPPED, WORKING, Status
 from blepos_edge.reports import Reports, join_reports
 from blepos_edge.site import Site
 
@@ -24,9 +25,10 @@ class Hub:
 
     def __init__(self, site: Site) -> None:
         self.links = [Link(receiver, site) for receiver in site.receivers]
+        self.statuses = [Status(link) for link in self.links]
         self.longest_read_gap_s = 0.0  # between reads while bytes were flowing; its reader resets it
         self._gate = Gate(site)
-        self._stale_count = 0
+        self._stale_count = self._swapped_count = 0
         self._read_lock, self._closing = threading.Lock(), threading.Event()
         self._read_s = time.monotonic()
         self._resting = True  # whether the reader is waiting for bytes, and not pausing between reads
@@ -50,17 +52,27 @@ class Hub:
     @property
     def listening(self) -> bool:
         """Whether any receiver works."""
-        return any(link.state in WORKING for link in self.links)
+        return any(status.state in WORKING for status in self.statuses)
 
     @property
     def drops(self) -> Dict[str, int]:
         return {
             "bad_bytes": sum(link.bad_byte_count for link in self.links),
             "shed_bytes": sum(link.port.shed_byte_count for link in self.links),
+            "poor_packets": sum(link.poor_packet_count for link in self.links),
+            "swapped_reports": self._swapped_count,
             "stale_reports": self._stale_count,
-            "unlisted_reports": self._gate.unlisted_count,
+            "unlisted_reports": self._gate.unlisted_count + sum(link.stranger_count for link in self.links),
             "impossible_reports": self._gate.impossible_count,
         }
+
+    def wait_for_boards(self, limit_s: float) -> None:
+        """Discard reports until the boards that need it have been started, or have failed to start."""
+        give_up_s = time.monotonic() + limit_s
+        self.collect()
+        while time.monotonic() < give_up_s and any(status.state == STARTING for status in self.statuses):
+            time.sleep(READ_PAUSE_S)
+            self.collect()
 
     def collect(self) -> Reports:
         """The reports that have arrived since the last call, stamped from the monotonic clock."""
@@ -68,9 +80,15 @@ class Hub:
             raise RuntimeError("the thread that reads the ports has died")
         self._read()
         now_s = time.monotonic()
-        reports = join_reports([link.collect(now_s) for link in self.links])
-        for link in self.links:
-            link.review(now_s)
+        any_streaming, parts = any(status.state == STREAMING for status in self.statuses), []
+        for status in self.statuses:
+            part = status.link.collect(now_s)
+            status.review(now_s, self.statuses, any_streaming)
+            if status.state == SWAPPED:
+                self._swapped_count += part.size
+            elif part.size:
+                parts.append(part)
+        reports = join_reports(parts)
         if not reports.size:
             return reports
         fresh = reports.time_s >= now_s - MAX_AGE_S

@@ -18,11 +18,12 @@ STALE = -math.inf  # the arrival time given to such bytes
 MAX_BACKLOG_BYTES = 400_000  # four seconds of a 1 Mbaud link
 _TTY_BUFFER_BYTES = 4000  # a read as long as this has probably left more behind
 
+HELD = "another program holds it. Stop that program; for the service: sudo systemctl stop blepos-edge"
 _REMEDIES = {
     errno.ENOENT: "there is no such port. Plug the receiver in, and check its name under /dev/serial/by-id",
     errno.EACCES: "permission denied. Add the user to the group dialout, and log in again",
-    errno.EBUSY: "another program holds it. Stop that program",
-    errno.EAGAIN: "another program holds it. Stop that program",
+    errno.EBUSY: HELD,
+    errno.EAGAIN: HELD,
 }
 
 
@@ -123,6 +124,13 @@ class Port:
                         self.fd, self.problem, self.fresh_from_s = port.fileno(), None, time.monotonic() + SETTLE_S
                     if not self._closing.is_set():
                         self._hung_up.wait()
+                    with contextlib.suppress(OSError, termios.error):
+                        port.reset_output_buffer()  # or closing would wait 30 s for a board that holds CTS low
             except (OSError, ValueError, termios.error) as error:
-                self.hang_up(_REMEDIES.get(getattr(error, "errno", 0), f"{error}. Check the port's name and baud"))
+                self.hang_up(
+                    _REMEDIES.get(
+                        getattr(error, "errno", 0),
+                        f"{error}. Check the port's name, and that it is a serial port or a bridge",
+                    )
+                )
             self._closing.wait(RETRY_S)

@@ -3,6 +3,7 @@
 +UUDF:<tag>,<rssi>,<azimuth>,<elevation>,<second rssi or 0>,<channel>,"<anchor>","<user>",<clock ms>[,<counter>]
 """
 
+import math
 import re
 from typing import Tuple
 
@@ -11,6 +12,9 @@ import numpy as np
 from blepos_edge.jit import kernel
 from blepos_edge.receivers.decoder import Decoded, LineDecoder
 from blepos_edge.reports import AZIMUTH, ELEVATION, MAX_ID_LENGTH, RSSI, TAG_ID
+from blepos_edge.site import Receiver, TagList
+
+PROBE_AFTER_S = 3.0
 
 _EVENT = tuple(b"+UUDF:")
 _ID_DIGITS = 12
@@ -21,17 +25,38 @@ _CASE_BIT = 0x20
 
 
 class UbloxDecoder(LineDecoder):
+    """The board streams unasked. It is only probed when quiet, to tell an empty room from a dead board."""
+
     flow_control = True
 
+    def __init__(self, receiver: Receiver, wanted: TagList) -> None:
+        super().__init__(receiver, wanted)
+        self._probe_s = math.nan
+        self._answers_probes = self._probed = False
+
+    def feed(self, data: bytes, now_s: float) -> Decoded:
+        send = b""
+        if data or math.isnan(self._probe_s):
+            self._probe_s, self._probed, self.problem = now_s + PROBE_AFTER_S, False, None
+        elif now_s >= self._probe_s:
+            if self._probed and self._answers_probes:
+                self.problem = "it no longer answers. Check its power and its cable"
+            self._probe_s, self._probed, send = now_s + PROBE_AFTER_S, True, b"AT\r"
+        return super().feed(data, now_s)._replace(send=send, wake_s=self._probe_s)
+
     def parse(self, lines: bytes) -> Decoded:
-        ends, ids, measured, others = _parse(np.frombuffer(lines, np.uint8), self.max_line_bytes)
+        ends, ids, measured, clock_s, others = _parse(np.frombuffer(lines, np.uint8), self.max_line_bytes)
         self.frame_count += len(ends)
+        if len(ends):
+            last_event = lines[lines.rfind(b"\n", 0, ends[-1] - 1) + 1 : ends[-1]]
+            self.board_id = last_event.split(b'"')[1].decode("ascii", "replace") or None
         for start, stop in others.tolist():
             if _OTHER_LINE.fullmatch(lines, start, stop):
                 self.frame_count += 1
+                self._answers_probes |= lines[start:stop] == b"OK"
             else:
                 self.bad_byte_count += stop - start
-        return Decoded(ends, ids.view(TAG_ID)[:, 0], measured)
+        return Decoded(ends, ids.view(TAG_ID)[:, 0], measured, clock_s=clock_s)
 
 
 @kernel
@@ -82,8 +107,8 @@ def _event(data: np.ndarray, at: int, tag_id: np.ndarray, fields: np.ndarray) ->
 
 
 @kernel
-def _parse(data: np.ndarray, max_line_bytes: int) -> Tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The ends, ids and measurements of the events, and the start and stop of every other line that is not empty."""
+def _parse(data: np.ndarray, max_line_bytes: int) -> Tuple[np.ndarray, ...]:
+    """The ends, ids, measurements and clocks of the events, and the start and stop of every other line with text."""
     most = len(data) // _SHORTEST_EVENT + 1
     ends, ids, measured = (
         np.empty(most, np.int64),
@@ -91,6 +116,7 @@ def _parse(data: np.ndarray, max_line_bytes: int) -> Tuple[np.ndarray, np.ndarra
         np.empty((most, 3), np.float32),
     )
     others, fields = np.empty((len(data) // 2 + 1, 2), np.int32), np.empty(8, np.int64)
+    clock_s = np.empty(most)
     start = count = other_count = 0
     while start < len(data):
         if data[start] == _NEWLINE:
@@ -104,9 +130,10 @@ def _parse(data: np.ndarray, max_line_bytes: int) -> Tuple[np.ndarray, np.ndarra
             both_polarisations = fields[0] < 0 and fields[3] < 0
             measured[count, RSSI] = (fields[0] + fields[3]) / 2 if both_polarisations else fields[0]
             measured[count, AZIMUTH], measured[count, ELEVATION], ends[count] = fields[1], fields[2], stop + 1
+            clock_s[count] = fields[7] / 1000
             count += 1
         else:
             others[other_count, 0], others[other_count, 1] = start, stop
             other_count += 1
         start = stop + 1
-    return ends[:count], ids[:count], measured[:count], others[:other_count]
+    return ends[:count], ids[:count], measured[:count], clock_s[:count], others[:other_count]

@@ -3,20 +3,24 @@
 import contextlib
 import os
 import pty
+import select
+import threading
 import time
 import tty
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 import tomlkit
 
+from blepos_edge.receivers.protocols import DECODERS
 from blepos_edge.reports import Reports
 from blepos_edge.simulation.boards import BOARDS
-from blepos_edge.site import load_site
+from blepos_edge.site import Receiver, load_site
 from blepos_edge.site.file import read_document
 
 EXAMPLE_SITE = Path(__file__).with_name("demo.toml")
+MAX_QUEUE_S = 0.1  # a board whose link is full keeps this much waiting, and drops the rest
 TICK_S = 0.002  # frames that are due within one tick are written together, as a USB serial adapter would
 
 
@@ -34,6 +38,8 @@ class SimulatedPort:
         self._fds = board_end, host_end = pty.openpty()
         tty.setraw(host_end)
         os.set_blocking(board_end, False)
+        with contextlib.suppress(FileNotFoundError):
+            self.link.unlink()  # left by a simulation that was killed
         self.link.symlink_to(os.ttyname(host_end))
 
     def unplug(self) -> None:
@@ -43,11 +49,17 @@ class SimulatedPort:
             for fd in fds:
                 os.close(fd)
 
+    @property
+    def fd(self) -> Optional[int]:
+        """The board's end."""
+        fds = self._fds
+        return fds[0] if fds else None
+
     def write(self, data: bytes) -> int:
         """Send what fits, and return how much that was."""
-        fds, count = self._fds, 0
+        fd, count = self.fd, 0
         with contextlib.suppress(OSError):
-            count = os.write(fds[0], data) if fds else 0
+            count = 0 if fd is None else os.write(fd, data)
         self.lost_byte_count += len(data) - count
         return count
 
@@ -55,8 +67,8 @@ class SimulatedPort:
 class Script(NamedTuple):
     """Reports as writes to ports, made ahead so that playing them costs next to nothing."""
 
-    writes: List[Tuple[float, int, bytes]]  # when, to which port, and what
-    write_of_report: np.ndarray  # the index of the write that carries each report; -1 if no receiver sends it
+    writes: List[Tuple[float, int, List[bytes]]]  # when, to which port, and which frames
+    write_of_report: np.ndarray  # the index of the write that carries each report; -1 if none does
 
 
 class Rig:
@@ -82,31 +94,56 @@ class Rig:
             receiver["port"] = str(port.link)
         (folder / "site.toml").write_text(tomlkit.dumps(document), encoding="utf-8")
         self.site = load_site(folder / "site.toml")
-        self.boards = [BOARDS[receiver.protocol](number) for number, receiver in enumerate(self.site.receivers)]
+        self.boards = [BOARDS[each.protocol](each, number) for number, each in enumerate(self.site.receivers)]
+        self._closing = threading.Event()
+        self._answering = threading.Thread(target=self._keep_answering, name="boards", daemon=True)
 
     def __enter__(self) -> "Rig":
+        self._answering.start()
         return self
 
     def __exit__(self, *_: Any) -> None:
+        self._closing.set()
+        self._answering.join()
         for port in self.ports:
             port.unplug()
 
-    def script(self, reports: Reports) -> Script:
+    def script(self, reports: Reports, paced: bool = False) -> Script:
+        """paced: hold each port to its baud rate, which a pseudo-terminal does not do by itself."""
         frames: Dict[Tuple[int, int], List[bytes]] = {}
         carried_by: Dict[int, Tuple[int, int]] = {}
         for number, (receiver, board) in enumerate(zip(self.site.receivers, self.boards)):
-            rows = np.flatnonzero(reports.anchor == self.site.anchor_ids.index(receiver.anchor))
-            own = reports.take(rows)
-            for row, time_s, tag_id, measured in zip(
-                rows.tolist(), own.time_s.tolist(), own.tag.tolist(), own.measured.tolist()
-            ):
-                key = carried_by[row] = (round(time_s / TICK_S), number)
-                frames.setdefault(key, []).append(board.frame(time_s, tag_id.decode(), measured))
+            byte_s, free_s = paced * 10 / (receiver.baud or DECODERS[receiver.protocol].baud), -np.inf
+            for row, time_s, sender, measured in self._heard_by(receiver, reports):
+                if free_s - time_s <= MAX_QUEUE_S:
+                    frame = board.frame(time_s, sender, measured)
+                    free_s = max(free_s, time_s) + len(frame) * byte_s
+                    key = (round(free_s / TICK_S), number)
+                    frames.setdefault(key, []).append(frame)
+                    carried_by[row] = min(key, carried_by.get(row, key))
         order = {key: index for index, key in enumerate(sorted(frames))}
-        writes = [(tick * TICK_S, number, b"".join(frames[tick, number])) for tick, number in order]
+        carriers = [order[carried_by[row]] if row in carried_by else -1 for row in range(reports.size)]
         return Script(
-            writes, np.array([order[carried_by[row]] if row in carried_by else -1 for row in range(reports.size)], int)
+            [(tick * TICK_S, number, frames[tick, number]) for tick, number in order], np.array(carriers, int)
         )
+
+    def _heard_by(self, receiver: Receiver, reports: Reports) -> Iterator[Tuple[int, float, str, List[float]]]:
+        """The row, time, sender and measurements of each report that a receiver makes."""
+        if receiver.tag:
+            beacons = np.array([anchor.beacon or "" for anchor in self.site.anchors])[reports.anchor]
+            rows = np.flatnonzero((reports.tag == receiver.tag.encode()) & (beacons != ""))
+            senders = beacons[rows]
+        else:
+            rows = np.flatnonzero(reports.anchor == self.site.anchor_ids.index(str(receiver.anchor)))
+            senders = reports.tag[rows].astype(str)
+        return zip(rows.tolist(), reports.time_s[rows].tolist(), senders.tolist(), reports.measured[rows].tolist())
+
+    def _keep_answering(self) -> None:
+        while not self._closing.is_set():
+            number_of = {port.fd: number for number, port in enumerate(self.ports) if port.fd is not None}
+            with contextlib.suppress(OSError):  # a port was unplugged meanwhile
+                for fd in select.select(list(number_of), [], [], 0.05)[0]:
+                    self.ports[number_of[fd]].write(self.boards[number_of[fd]].hear(os.read(fd, 4096)))
 
     def play(self, script: Script, start_s: Optional[float] = None) -> np.ndarray:
         """Write a script at its own pace. Returns the Unix time just before each report was written, or NaN.
@@ -115,10 +152,10 @@ class Rig:
         """
         start_s = time.monotonic() if start_s is None else start_s
         written_s = []
-        for due_s, number, data in script.writes:
+        for due_s, number, frames in script.writes:
             wait_s = start_s + due_s - time.monotonic()
             if wait_s > 0:
                 time.sleep(wait_s)
             written_s.append(time.time())
-            self.ports[number].write(data)
+            self.ports[number].write(self.boards[number].emit(frames))
         return np.array(written_s + [np.nan])[script.write_of_report]

@@ -11,7 +11,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from blepos_edge.errors import UserError
 from blepos_edge.site.layout import Anchor, Mqtt, Positioning, Receiver, Site, Zone
-from blepos_edge.site.schema import MAX_ENTRIES, MAX_SPAN_M, TABLES
+from blepos_edge.site.schema import ANGLES_OF_PROTOCOL, MAX_ENTRIES, MAX_SPAN_M, PROTOCOL_OF_KEY, TABLES
 from blepos_edge.site.tags import Tag, TagList
 
 MAX_FILE_BYTES = 1_000_000
@@ -132,6 +132,7 @@ class _Checker:
 
     def _check_anchors(self) -> None:
         self._check_unique("anchor", "id")
+        self._check_unique("anchor", "beacon")
         outline_m = self.tables["site"].get("outline_m")
         for anchor in self.entries["anchor"]:
             if "angles" in anchor and "yaw_deg" not in anchor:
@@ -142,19 +143,69 @@ class _Checker:
 
     def _check_receivers(self) -> None:
         self._check_unique("receiver", "port")
-        anchor_ids = [anchor["id"] for anchor in self.entries["anchor"] if anchor.get("id")]
+        anchors = {anchor["id"]: anchor for anchor in self.entries["anchor"] if anchor.get("id")}
         for receiver in self.entries["receiver"]:
-            anchor_id = receiver.get("anchor")
-            if anchor_id and anchor_id not in anchor_ids:
-                problem = f'no anchor is called "{anchor_id}". {_suggest(anchor_id, anchor_ids)}'
-                self._complain("receiver", receiver, "anchor", problem)
+            anchor_id, protocol = receiver.get("anchor"), receiver.get("protocol")
+            for key, owner in PROTOCOL_OF_KEY.items():
+                if key in receiver and protocol and protocol != owner:
+                    self._complain("receiver", receiver, key, f'only the protocol "{owner}" has this key. Remove it.')
+            if ("anchor" in receiver) == ("tag" in receiver):
+                self._complain(
+                    "receiver",
+                    receiver,
+                    "anchor",
+                    "give either the anchor that it sits at, or the tag that it rides on.",
+                )
+            elif receiver.get("tag"):
+                self._check_rider(receiver)
+            elif anchor_id in anchors:
+                self._check_angles(receiver, anchors[anchor_id])
+            elif anchor_id:
+                self._complain(
+                    "receiver", receiver, "anchor", f'no anchor is called "{anchor_id}". {_suggest(anchor_id, anchors)}'
+                )
+
+    def _check_angles(self, receiver: Table, anchor: Table) -> None:
+        protocol, angles = receiver.get("protocol"), anchor.get("angles")
+        fitting = ANGLES_OF_PROTOCOL.get(str(protocol), ())
+        if not protocol or receiver.get("use") == "rssi":
+            return
+        if fitting and (angles or receiver.get("use") == "angles") and angles not in fitting:
+            self._complain("anchor", anchor, "angles", f'its "{protocol}" receiver needs angles = "{fitting[0]}".')
+        elif receiver.get("use") == "angles" and not fitting:
+            self._complain("receiver", receiver, "use", f'"{protocol}" gives no angles. Write use = "rssi".')
+
+    def _check_rider(self, receiver: Table) -> None:
+        """Also replaces the name of the receiver's tag by its id."""
+        tags = TagList([Tag(tag["id"], tag.get("name")) for tag in self.entries["tag"] if tag.get("id")])
+        tag_id = tags.id_of(receiver["tag"])
+        if not tag_id:
+            self._complain(
+                "receiver", receiver, "tag", f'no such tag is listed. Add a [[tag]] with id = "{receiver["tag"]}".'
+            )
+        if not any("beacon" in anchor for anchor in self.entries["anchor"]):
+            self._complain(
+                "receiver", receiver, "tag", 'no anchor has a beacon for it to hear. Give each one beacon = "<id>".'
+            )
+        if receiver.get("use") == "angles":
+            self._complain(
+                "receiver",
+                receiver,
+                "use",
+                "a receiver on a tag turns with it, so only its RSSI is used. Remove this key.",
+            )
+        receiver["tag"] = tag_id and tag_id.decode()
 
     def _check_tags(self) -> None:
         self._check_unique("tag", "id")
         self._check_unique("tag", "name")
         unnamed_ids = {tag.get("id") for tag in self.entries["tag"] if "name" not in tag}
         for tag in self.entries["tag"]:
-            if tag.get("name") and "*" in (tag.get("id") or ""):
+            if "irk" in tag and "*" in (tag.get("id") or ""):
+                self._complain(
+                    "tag", tag, "irk", 'a key belongs to one tag. Give it an id of your own, such as "phone".'
+                )
+            elif tag.get("name") and "*" in (tag.get("id") or ""):
                 self._complain(
                     "tag", tag, "name", "an id with * stands for many tags, so it can have no name. Remove it."
                 )

@@ -20,6 +20,7 @@ class Anchor(NamedTuple):
     rssi_noise_db: Optional[float] = None  # the noises' defaults belong to the radio model
     azimuth_noise_deg: Optional[float] = None
     elevation_noise_deg: Optional[float] = None
+    beacon: Optional[str] = None  # the id that it advertises, for receivers that ride on tags
 
     @property
     def axes(self) -> np.ndarray:
@@ -33,13 +34,32 @@ class Anchor(NamedTuple):
         up = np.cross(right, forward)
         return np.array([forward, np.cos(roll) * right - np.sin(roll) * up, np.sin(roll) * right + np.cos(roll) * up])
 
+    def with_axes(self, axes: np.ndarray) -> "Anchor":
+        """This anchor, turned to have these `axes`. Facing straight down or up, it keeps its roll."""
+        forward, right, up = axes
+        pitch = np.arcsin(np.clip(forward[2], -1, 1))
+        if np.hypot(*forward[:2]) > 1e-6:
+            yaw, roll = np.arctan2(forward[1], forward[0]), np.arctan2(-right[2], up[2])
+        else:
+            roll = np.radians(self.roll_deg)
+            level_right = np.cos(roll) * right + np.sin(roll) * up
+            yaw = np.arctan2(level_right[0], -level_right[1])
+        yaw_deg, pitch_deg, roll_deg = np.degrees([yaw, pitch, roll]).tolist()
+        return self._replace(yaw_deg=yaw_deg % 360, pitch_deg=pitch_deg, roll_deg=roll_deg)
+
 
 class Receiver(NamedTuple):
     port: str
     protocol: str
-    anchor: str
+    anchor: Optional[str] = None  # it sits at an anchor,
+    tag: Optional[str] = None  # or it rides on the tag with this id
+    use: Optional[str] = None  # "angles" or "rssi", to take only that from it
     baud: Optional[int] = None  # None: the protocol's default
     flow_control: Optional[bool] = None
+    board_id: Optional[str] = None  # ublox
+    board: str = "BRD4191A"  # silabs, as are the next two
+    cte: str = "proprietary"
+    spacing_mm: float = 36.0  # fitted to real packets; the maker does not publish it
 
 
 class Zone(NamedTuple):

@@ -1,5 +1,6 @@
 """The keys of each table of a site file, and what their values may be."""
 
+import base64
 import re
 from typing import Any, Callable, Dict, Tuple
 
@@ -9,9 +10,12 @@ from voluptuous import Invalid, Required
 from blepos_edge.site.layout import area_m2
 from blepos_edge.site.tags import canonical_pattern
 
-PROTOCOLS = ("ublox", "text")
+PROTOCOLS = ("ublox", "silabs", "ti-host-test", "hci", "text")
 ANGLE_CONVENTIONS = ("direct", "spherical", "polar")
 BACKENDS = ("auto", "tensorrt", "onnxruntime")
+
+PROTOCOL_OF_KEY = {"board_id": "ublox", "board": "silabs", "cte": "silabs", "spacing_mm": "silabs"}
+ANGLES_OF_PROTOCOL = {"ublox": ("direct", "spherical"), "silabs": ("polar",), "text": ANGLE_CONVENTIONS}
 
 MAX_ENTRIES = {"anchor": 128, "receiver": 256, "tag": 4096, "zone": 256}
 MAX_CORNERS = 500
@@ -70,6 +74,9 @@ def flag(value: Any) -> bool:
 name = text(r"[A-Za-z0-9_-]{1,64}", "up to 64 letters, digits, _ and -", "Names become parts of MQTT topics.")
 label = text(r"[^\x00-\x1f\x7f]{1,100}", "1 to 100 characters on one line")
 file_name = text(r"[^\x00-\x1f]+", "a file's name")
+port = text(
+    r"socket://[\w.\[\]:-]+:\d{1,5}|(?!.*://)[^\x00-\x1f]+", "a device such as /dev/ttyUSB0, or socket://host:port"
+)
 
 
 def tag_id(value: Any) -> str:
@@ -77,6 +84,22 @@ def tag_id(value: Any) -> str:
         return canonical_pattern(label(value))
     except ValueError as error:
         raise Invalid(f'{error}, found "{value}".\n  For example "CC:F9:57:97:00:01" or "CC:F9:*".') from error
+
+
+def beacon_id(value: Any) -> str:
+    if "*" in tag_id(value):
+        raise _wrong("the whole id of one beacon", value)
+    return tag_id(value)
+
+
+def irk(value: Any) -> bytes:
+    """A key as hex or base64. It is a secret, so the message leaves it out."""
+    digits = re.sub(r"[-:, ]|0x", "", str(value))
+    if re.fullmatch(r"[0-9a-fA-F]{32}", digits):
+        return bytes.fromhex(digits)
+    if re.fullmatch(r"[A-Za-z0-9+/]{22}==", str(value)):
+        return base64.b64decode(value)
+    raise Invalid("expected a 16-byte key in quotes, as 32 hex digits or as base64.")
 
 
 def position(value: Any) -> Tuple[float, ...]:
@@ -125,15 +148,22 @@ TABLES: Dict[str, Dict[Any, Check]] = {
         "rssi_noise_db": number(0.5, 50),
         "azimuth_noise_deg": number(0.5, 180),
         "elevation_noise_deg": number(0.5, 180),
+        "beacon": beacon_id,
     },
     "receiver": {
-        Required("port"): file_name,
+        Required("port"): port,
         Required("protocol"): one_of(PROTOCOLS),
-        Required("anchor"): name,
+        "anchor": name,
+        "tag": label,
+        "use": one_of(("angles", "rssi")),
         "baud": number(300, 12_000_000, int),
         "flow_control": flag,
+        "board_id": label,
+        "board": one_of(("BRD4191A", "BRD4185A")),
+        "cte": one_of(("proprietary", "connectionless")),
+        "spacing_mm": number(20, 60),
     },
-    "tag": {Required("id"): tag_id, "name": name, "height_m": _height, "max_speed_m_s": number(0.1, 20)},
+    "tag": {Required("id"): tag_id, "name": name, "height_m": _height, "max_speed_m_s": number(0.1, 20), "irk": irk},
     "zone": {Required("name"): label, Required("outline_m"): outline},
     "positioning": {
         "model": file_name,

@@ -15,6 +15,7 @@ class Tag(NamedTuple):
     name: Optional[str] = None
     height_m: Optional[float] = None  # None: the site's tag_height_m
     max_speed_m_s: float = 1.5  # a brisk walk
+    irk: Optional[bytes] = None  # the identity resolving key of a phone or watch; a secret
 
 
 def canonical_pattern(text: str) -> str:
@@ -50,6 +51,15 @@ class TagList:
             return self.by_id[tag_id]
         match = self._match(tag_id)
         return self._by_pattern[int(str(match.lastgroup)[len("entry") :])] if match else None
+
+    def id_of(self, name_or_id: str) -> Optional[bytes]:
+        """The id of the listed tag that a user calls this."""
+        named = [tag.id for tag in self._tags if tag.name == name_or_id]
+        try:
+            tag_id = (named[0] if named else canonical_id(name_or_id)).encode()
+        except ValueError:
+            return None
+        return tag_id if self.find(tag_id) else None
 
     def lists(self, tag_ids: Sequence[bytes]) -> List[bool]:
         """Whether each id is listed. Nothing is remembered of those that are not."""

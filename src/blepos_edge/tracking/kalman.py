@@ -16,13 +16,13 @@ from blepos_edge.jit import kernel
 STILL_MODE, MOVING_MODE = 0, 1
 
 SPEED_SHARE = 0.4  # the standard deviation of each component of velocity, as a share of the tag's top speed
-COURSE_S = 8.0  # how long a walker keeps a course
-REST_S, TRAVEL_S = 10.0, 300.0  # the mean time before a still tag starts, and before a moving one stops
+COURSE_M = 2.5  # how far a tag goes before it has changed its course
+REST_S, TRAVEL_S = 30.0, 300.0  # the mean time before a still tag starts, and before a moving one stops
 DRIFT_M2_S = 1e-4  # lets the still filter forget, so that a small shift is followed in the end
 FIX_FREEDOM = 4.0  # degrees of freedom of the Student-t that stands for a fix's errors
 RADIUS_95 = 1.8  # times the root of a covariance's trace: 1.73 for a round Gaussian, 1.96 for a flat one
-EVIDENCE = 1.5
-ODDS = 0.6
+ODDS_PER_S = 0.6  # how many independent looks a second a method's own odds of movement are worth
+LAG_DOUBT = 4.0  # receivers smooth by unknown amounts, so the true lag may be this many times a fix's
 
 
 class Tracks(NamedTuple):
@@ -125,18 +125,18 @@ def _advance(
     starts, stops = (1 - moving) * -math.expm1(-dt / REST_S), moving * -math.expm1(-dt / TRAVEL_S)
     moving += starts - stops
     _mix(x, p, stops / (1 - moving), starts / moving, speed_m_s**2, scratch[0])
-    kept = math.exp(-dt / COURSE_S * max(speed_m_s / 0.6, 1.0))
+    kept = math.exp(-dt * speed_m_s / COURSE_M)
     predict(x[STILL_MODE], p[STILL_MODE], 0.0, 0.0, 0.0, DRIFT_M2_S * dt)
     predict(x[MOVING_MODE], p[MOVING_MODE], dt, kept, speed_m_s**2 * (1 - kept**2), 0.0)
 
     scale = fix[JITTER_S] / min(dt, 1.0)  # errors persist, so fixes that come faster each say less
-    log_odds = math.log(moving / (1 - moving)) + ODDS * fix[MOVING] * min(dt, 1.0)
+    log_odds = math.log(moving / (1 - moving)) + ODDS_PER_S * fix[MOVING] * min(dt, 1.0)
     for mode in range(2):
         xx, xy, yy, determinant = _inverse(p[mode], fix, scale)
         ex, ey = fix[X] - x[mode, 0], fix[Y] - x[mode, 1]
         surprise = ex * ex * xx + 2 * ex * ey * xy + ey * ey * yy
         log_likelihood = -(FIX_FREEDOM / 2 + 1) * math.log1p(surprise / FIX_FREEDOM) - math.log(determinant) / 2
-        log_odds += EVIDENCE * (log_likelihood if mode == MOVING_MODE else -log_likelihood)
+        log_odds += log_likelihood if mode == MOVING_MODE else -log_likelihood
         correct(x[mode], p[mode], fix, scale * max((FIX_FREEDOM + surprise) / (FIX_FREEDOM + 2), 1.0), scratch)
     return 1 / (1 + math.exp(-min(max(log_odds, -20.0), 20.0)))
 
@@ -172,5 +172,6 @@ def _track(
             blend_m = x[slot, STILL_MODE, axis] + share[row] * (x[slot, MOVING_MODE, axis] - x[slot, STILL_MODE, axis])
             place_m[row, axis] = blend_m + fix[LAG_S] * velocity_m_s[row, axis]
         # The filters' own covariance shrinks as if errors were independent, so the radius comes from the fix.
-        accuracy_m[row] = RADIUS_95 * math.sqrt(fix[VAR_X] + fix[VAR_Y])
+        behind_m = LAG_DOUBT * fix[LAG_S] * share[row] * speed_m_s
+        accuracy_m[row] = RADIUS_95 * math.sqrt(fix[VAR_X] + fix[VAR_Y] + behind_m**2)
     return place_m, velocity_m_s, accuracy_m, share

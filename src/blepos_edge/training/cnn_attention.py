@@ -14,8 +14,8 @@ from blepos_edge.methods.cnn_attention import CnnAttention
 from blepos_edge.recording import Recording
 from blepos_edge.reports import AZIMUTH, ELEVATION
 from blepos_edge.site import Site
+from blepos_edge.surveys import copies_wanted, even_chances, examples, vary
 from blepos_edge.tracking.kalman import RADIUS_95
-from blepos_edge.training.surveys import copies_wanted, even_chances, examples, vary
 from blepos_edge.training.trainer import Trainer
 
 CHANNELS, WIDTH, HEADS, FEEDFORWARD, DENSE = (4, 8, 12), 32, 4, 64, 128

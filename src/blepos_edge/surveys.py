@@ -1,19 +1,24 @@
-"""Surveys as training material: held-out stretches, varied copies, and examples from the pipeline's first half."""
+"""Surveys as material to learn from: their stretches, varied copies, and what the pipeline makes of their windows."""
 
+import itertools
 from typing import Callable, List, NamedTuple, Sequence, Tuple
 
 import numpy as np
+from scipy.spatial import cKDTree
 
 from blepos_edge.errors import UserError
-from blepos_edge.history import LOST_S, History, Window
+from blepos_edge.history import LOST_S, SOFT_DB, History, Window
 from blepos_edge.pipeline import window_bounds
 from blepos_edge.recording import Recording
 from blepos_edge.reports import RSSI, Reports
 from blepos_edge.site import Site
+from blepos_edge.site.grid import Grid
+from blepos_edge.site.outline import depths_m
 
 STRETCH_COUNT = 25  # a survey is cut into at least this many stretches
 HELD_OUT_EVERY = 5
 MIN_SURVEY_WINDOWS = 100
+THIN_M = 2.0
 MAX_EXAMPLES = 250_000
 
 
@@ -76,6 +81,8 @@ def examples(site: Site, parts: Sequence[Recording], first_half: Callable[[Windo
 
     The stretches play side by side, each as a tag of its own from a cold start.
     """
+    if not parts:
+        raise UserError("the survey has no reports with the true place from the anchors that are left.")
     starts_s = [part.reports.time_s[:1] for part in parts]
     slots = np.repeat(np.arange(len(parts)), [part.reports.size for part in parts])
     time_s = np.concatenate([part.reports.time_s - start_s for part, start_s in zip(parts, starts_s)])
@@ -96,13 +103,59 @@ def examples(site: Site, parts: Sequence[Recording], first_half: Callable[[Windo
     return Examples(*(column[~np.isnan(every.truth_m[:, 0])] for column in every))
 
 
+def readings(site: Site, parts: Sequence[Recording]) -> Examples:
+    """Each window's mean measurements, (windows, anchors, 3), a stretch after another and in order of time."""
+
+    def in_reports_units(window: Window) -> np.ndarray:
+        power, sine, cosine, tilt = np.moveaxis(window.readings, -1, 0)
+        return np.stack([SOFT_DB * np.log(power), np.degrees(np.arctan2(sine, cosine)), tilt], -1).astype(np.float32)
+
+    found = examples(site, parts, in_reports_units)
+    order = np.argsort(found.stretch, kind="stable")
+    return Examples(*(column[order] for column in found))
+
+
 def copies_wanted(site: Site, parts: Sequence[Recording], most: int) -> int:
     """How many varied copies of the stretches to make, so that a long survey does not exhaust the memory."""
     windows = sum(len(np.unique(part.reports.time_s // site.positioning.window_s)) for part in parts)
     return int(np.clip(MAX_EXAMPLES // windows - 1, 1, most))
 
 
-def even_chances(truth_m: np.ndarray, cell_m: float = 0.5) -> np.ndarray:
+def spot_numbers(truth_m: np.ndarray, cell_m: float) -> np.ndarray:
+    """For each place, the number of its spot: a cell of this size that the survey has been in."""
+    i, j = np.rint((truth_m - truth_m.min(axis=0)) / cell_m).astype(np.int64).T
+    return np.unique(i * (j.max() + 1) + j, return_inverse=True)[1]
+
+
+def even_chances(truth_m: np.ndarray) -> np.ndarray:
     """Chances of drawing each example that weigh every surveyed place alike, however long the tag stood there."""
-    _, cell, counts = np.unique(np.rint(truth_m / cell_m), axis=0, return_inverse=True, return_counts=True)
-    return 1 / counts[cell.ravel()] / len(counts)
+    spot = spot_numbers(truth_m, 0.5)
+    counts = np.bincount(spot)
+    return 1 / counts[spot] / len(counts)
+
+
+def without_anchors(
+    site: Site, surveys: Sequence[Recording], anchor_ids: Sequence[str]
+) -> Tuple[Site, List[Recording]]:
+    """The site and its surveys as if these anchors had never been there."""
+    kept = np.array([anchor.id not in anchor_ids for anchor in site.anchors])
+    new_index = (kept.cumsum() - 1).astype(np.int32)
+    parts = [survey.take(kept[survey.reports.anchor]) for survey in surveys]
+    parts = [Recording(part.reports._replace(anchor=new_index[part.reports.anchor]), part.truth_m) for part in parts]
+    return site._replace(anchors=tuple(itertools.compress(site.anchors, kept))), parts
+
+
+def thin_places(site: Site, surveys: Sequence[Recording], most: int = 5) -> Tuple[float, List[np.ndarray]]:
+    """The share of the floor that is over THIN_M from any surveyed place, and the places that would help the most."""
+    floor_m = Grid.over(site.outline_m, 0.25, max_cells=40_000).centres_m()
+    floor_m = floor_m[depths_m(site.outline_m, floor_m) > 0]
+    truth_m = np.concatenate([survey.truth_m for survey in surveys])
+    truth_m = truth_m[~np.isnan(truth_m[:, 0])]
+    spots_m = truth_m[np.unique(spot_numbers(truth_m, 0.1), return_index=True)[1]]
+    thin_m = floor_m[cKDTree(spots_m).query(floor_m)[0] > THIN_M]
+    share, places_m = len(thin_m) / max(len(floor_m), 1), []  # type: float, List[np.ndarray]
+    while len(thin_m) and len(places_m) < most:
+        reached = cKDTree(thin_m).query_ball_point(thin_m, THIN_M, return_length=True)
+        places_m.append(thin_m[reached.argmax()])
+        thin_m = thin_m[np.linalg.norm(thin_m - places_m[-1], axis=1) > THIN_M]
+    return share, places_m

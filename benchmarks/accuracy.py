@@ -1,0 +1,220 @@
+#!/usr/bin/env python3
+"""Mean error on the public recordings, without a survey and with one, beside nearest-neighbour fingerprints.
+
+Then: how it holds up with an anchor silent, another tag, a fast tag and wrong yaws, and in simulated rooms of other
+sizes. It needs PyTorch, unless --models holds the models from an earlier run.
+
+example: benchmarks/accuracy.py --sites ~/recordings
+"""
+
+import argparse
+import json
+import logging
+import multiprocessing
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, Dict, List, Optional, Sequence, Tuple
+
+import numpy as np
+from harness import SITES, describe_machine, run_main
+from rooms import ROOMS, simulated_survey
+from scipy.spatial import cKDTree
+
+from blepos_edge.calibration import calibrate
+from blepos_edge.errors import UserError
+from blepos_edge.evaluation import join_scores, load_survey, score
+from blepos_edge.filters.means import FadingMeans
+from blepos_edge.history import POWER, SOFT_DB, Window
+from blepos_edge.inference.model import Model, load_model
+from blepos_edge.recording import Recording, join_recordings
+from blepos_edge.simulation.room import Room
+from blepos_edge.simulation.walks import Route, walk, wander
+from blepos_edge.site import Site, Tag, TagList, load_site
+from blepos_edge.surveys import examples, readings, spot_numbers, stretches
+
+SPLITS = {  # the site, what to train on, and what to test on
+    "cnr": ("cnr", "walk*-run[12].*", {"cnr, three walks": "walk*-run3.*"}),
+    "unseen": ("cnr", "walk[13]-run[12].*", {"cnr, unseen path": "walk2-run3.*"}),
+    "ceiling": ("ceiling", "survey.*", {"ceiling standing": "standing.*", "ceiling walks": "walks.*"}),
+    "tetam": ("tetam", "survey.*", {"tetam walks": "walk-*", "tetam nine months later": "nine-months-later.*"}),
+}
+NEIGHBOURS, FINGERPRINT_S = 5, 1.0
+
+
+def load(sites: Path, split: str, pattern: str) -> Tuple[Site, List[Recording]]:
+    folder = sites / SPLITS[split][0]
+    site = load_site(folder / "site.toml")
+    return site, [load_survey(site, path) for path in sorted(folder.glob(pattern))]
+
+
+def trained(site: Site, surveys: Sequence[Recording], path: Path) -> Tuple[Model, Optional[float]]:
+    """The default model, and the seconds that its training took, unless it was already there."""
+    start_s = time.monotonic()
+    if path.exists():
+        return load_model(path), None
+    from blepos_edge.training.train import TRAINERS, train
+
+    path.write_bytes(train(TRAINERS["fusion"](site), surveys).onnx_bytes)
+    return load_model(path), time.monotonic() - start_s
+
+
+def measure(site: Site, model: Optional[Model], tests: Sequence[Recording]) -> Dict[str, float]:
+    """A summary whose `mean_m` is the mean of the recordings' means."""
+    scores = [score(site, model, test) for test in tests]
+    return {**join_scores(scores).summary(), "mean_m": float(np.mean([part.error_m.mean() for part in scores]))}
+
+
+def nearest_neighbours_m(site: Site, surveys: Sequence[Recording], tests: Sequence[Recording]) -> float:
+    """The mean error of the usual baseline: the nearest few of the surveyed spots' mean fingerprints."""
+
+    def fingerprints(recordings: Sequence[Recording]) -> Tuple[np.ndarray, np.ndarray]:
+        parts = [part for recording in recordings for part in stretches(recording)]
+        means = FadingMeans(len(parts), len(site.anchors), [FINGERPRINT_S])
+
+        def fingerprint(window: Window) -> np.ndarray:
+            values = means.update(window)[0][window.slots, 0]
+            values[..., POWER] = SOFT_DB * np.log(np.maximum(values[..., POWER], np.exp(-100 / SOFT_DB)))
+            return (values / [5.0, 0.15, 0.15, 15.0]).reshape(len(values), -1)  # each by its usual noise
+
+        return examples(site, parts, fingerprint)[:2]
+
+    known, known_m = fingerprints(surveys)
+    spot = spot_numbers(known_m, 0.25)
+    prints, spots_m = (
+        np.array([column[spot == number].mean(axis=0) for number in range(spot.max() + 1)])
+        for column in (known, known_m)
+    )
+    errors_m = []
+    for test in tests:
+        seen, truth_m = fingerprints([test])
+        distances, nearest = cKDTree(prints).query(seen, NEIGHBOURS)
+        weights = 1 / (distances[..., None] ** 2 + 1e-6)
+        errors_m.append(
+            np.linalg.norm((weights * spots_m[nearest]).sum(axis=1) / weights.sum(axis=1) - truth_m, axis=1).mean()
+        )
+    return float(np.mean(errors_m))
+
+
+def stress(site: Site, model: Model, tests: Sequence[Recording]) -> Dict[str, float]:
+    """The surveyed error with the worst choice of one silent anchor, and with a louder and a quieter tag."""
+    silent = [[test.take(test.reports.anchor != index) for test in tests] for index in range(len(site.anchors))]
+    found = {"worst silent anchor": max(measure(site, model, parts)["mean_m"] for parts in silent)}
+    for shift_db in (10, -10):
+        shifted = [
+            t._replace(reports=t.reports._replace(measured=t.reports.measured + np.float32([shift_db, 0, 0])))
+            for t in tests
+        ]
+        found[f"RSSI {shift_db:+d} dB"] = measure(site, model, shifted)["mean_m"]
+    return found
+
+
+def after_wrong_yaws(site: Site, surveys: Sequence[Recording], tests: Sequence[Recording]) -> Dict[str, float]:
+    wrong = site._replace(anchors=tuple(anchor._replace(yaw_deg=anchor.yaw_deg + 20) for anchor in site.anchors))
+    fits = calibrate(wrong, readings(wrong, [part for survey in surveys for part in stretches(survey)]))
+    fitted = site._replace(anchors=tuple(fit.anchor for fit in fits))
+    return {
+        "no survey, every yaw 20 degrees off": measure(wrong, None, tests)["mean_m"],
+        "the same after calibrate": measure(fitted, None, tests)["mean_m"],
+    }
+
+
+def forklift(site: Site) -> Dict[str, float]:
+    """Geometry's error on one route at two speeds."""
+    rng, found = np.random.default_rng(0), {}
+    route = wander(site.outline_m, 600, 1.0, rng)
+    length_m = np.append(0, np.linalg.norm(np.diff(route.place_m, axis=0), axis=1).cumsum())
+    for name, speed_m_s, tag in (
+        ("walker at 1 m/s", 1.0, Tag("a")),
+        ("forklift at 3 m/s", 3.0, Tag("a", max_speed_m_s=3.0)),
+    ):
+        own, paced = site._replace(tags=TagList([tag])), Route(length_m / speed_m_s, route.place_m)
+        survey = join_recordings(list(walk(Room(own), [b"a"], [paced], paced.time_s[-1], 10.0, rng)))
+        found[f"no survey, {name}"] = measure(own, None, [survey])["mean_m"]
+    return found
+
+
+def rows_of(job: Tuple[str, Path, Path]) -> List[Dict[str, Any]]:
+    name, sites, models = job
+    if name in SPLITS:
+        site, surveys = load(sites, name, SPLITS[name][1])
+        tests = {title: load(sites, name, pattern)[1] for title, pattern in SPLITS[name][2].items()}
+    else:
+        site, rate_hz = ROOMS[name]
+        surveys, tests = (
+            [simulated_survey(site, 900, rate_hz, 1)],
+            {f"simulated {name}": [simulated_survey(site, 600, rate_hz, 2)]},
+        )
+    model, training_s = trained(site, surveys, models / f"{name.replace(' ', '-')}.onnx")
+    rows = []
+    for title, recordings in tests.items():
+        also = stress(site, model, recordings) if title in ("cnr, three walks", "tetam walks") else {}
+        also.update(
+            after_wrong_yaws(site, surveys, recordings) if name == "cnr" else forklift(site) if name == "office" else {}
+        )
+        figures = {"geometry": measure(site, None, recordings), "fusion": measure(site, model, recordings)}
+        knn_m = nearest_neighbours_m(site, surveys, recordings)
+        rows.append(
+            {"test": title, "real": name in SPLITS, "knn_m": knn_m, **figures, "training_s": training_s, "also": also}
+        )
+    return rows
+
+
+def print_rows(rows: List[Dict[str, Any]]) -> None:
+    print(f"{'':34}{'':8}{'no survey (geometry)':26}surveyed (fusion)")
+    print(f"{'test':34}kNN m   " + "mean m  held  radius/mean  " * 2 + "training s")
+    for row in rows:
+        cells = [
+            f"{m['mean_m']:6.3f}  {m['accuracy_held']:4.0%}  {m['median_accuracy_m'] / m['mean_m']:11.1f}"
+            for m in (row["geometry"], row["fusion"])
+        ]
+        print(
+            f"{row['test']:34}{row['knn_m']:5.2f}   {cells[0]}  {cells[1]}  {row['training_s'] or float('nan'):10.0f}"
+        )
+    real = [row[method] for row in rows if row["real"] for method in ("geometry", "fusion")]
+    if real:
+        held, positions = [m["accuracy_held"] for m in real], [m["positions"] for m in real]
+        print(
+            f"\nOn the real rows, accuracy_m held {np.mean(held):.1%} by row "
+            f"and {np.average(held, weights=positions):.1%} by position."
+        )
+        print(f"The lowest coverage of reports by positions was {min(m['coverage'] for m in real):.1%}.\n")
+    for row in rows:
+        for what, error_m in row["also"].items():
+            print(f"{row['test']}: {what}: {error_m:.3f} m")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument(
+        "--sites", type=Path, default=SITES, metavar="DIR", help="the public recordings (default: $BLEPOS_SITES)"
+    )
+    parser.add_argument(
+        "--only", nargs="+", choices=[*SPLITS, *ROOMS], default=[*SPLITS, *ROOMS], help="run just these"
+    )
+    parser.add_argument("--models", type=Path, metavar="DIR", help="keep the models here, and use those that are there")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows to this file")
+    args = parser.parse_args()
+    logging.disable(logging.WARNING)
+    os.environ["TQDM_DISABLE"] = "1"
+    names = [name for name in args.only if name in ROOMS or args.sites.is_dir()]
+    if names != args.only:
+        print(f"The public recordings are not in {args.sites}, so their rows are skipped.")
+    if not names:
+        raise UserError("there is nothing left to measure. Give --sites.")
+    with tempfile.TemporaryDirectory() as scratch, multiprocessing.get_context("spawn").Pool(
+        min(os.cpu_count() or 1, 4)
+    ) as pool:
+        models = args.models or Path(scratch)
+        models.mkdir(parents=True, exist_ok=True)
+        rows = [row for part in pool.map(rows_of, [(name, args.sites, models) for name in names], 1) for row in part]
+    print(describe_machine())
+    print_rows(rows)
+    if args.json:
+        args.json.write_text(json.dumps({"machine": describe_machine(), "rows": rows}, indent=1))
+    return 0
+
+
+if __name__ == "__main__":
+    run_main(main)

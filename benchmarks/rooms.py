@@ -1,0 +1,40 @@
+"""Simulated sites of several sizes and kinds, for the benchmarks."""
+
+from pathlib import Path
+from typing import Optional, Sequence, Tuple
+
+import numpy as np
+
+from blepos_edge.recording import Recording, join_recordings
+from blepos_edge.simulation.rig import EXAMPLE_SITE
+from blepos_edge.simulation.room import Room
+from blepos_edge.simulation.walks import simulate
+from blepos_edge.site import Anchor, Site, load_site
+
+
+def rectangle(
+    width_m: float, depth_m: float, spots: Sequence[Tuple[float, float]], height_m: float, angles: Optional[str] = None
+) -> Site:
+    """A room with anchors at `spots`, which are shares of its width and depth. They face the floor or the middle."""
+    size_m, anchors = np.array([width_m, depth_m], float), []
+    for number, spot in enumerate(spots):
+        x_m, y_m = (size_m * spot).tolist()
+        yaw_deg = float(np.degrees(np.arctan2(depth_m / 2 - y_m, width_m / 2 - x_m)))
+        anchors.append(Anchor(f"a{number}", (x_m, y_m, height_m), angles, yaw_deg, -90.0 if angles == "polar" else 0.0))
+    return Site(Path("simulated"), "simulated", size_m * [[0, 0], [1, 0], [1, 1], [0, 1]], 1.2, tuple(anchors))
+
+
+def lattice(across: int, along: int, inset: float = 0.0) -> Sequence[Tuple[float, float]]:
+    return [(x, y) for x in np.linspace(inset, 1 - inset, across) for y in np.linspace(inset, 1 - inset, along)]
+
+
+def simulated_survey(site: Site, seconds: float, rate_hz: float, seed: int, tag_count: int = 1) -> Recording:
+    return join_recordings(list(simulate(Room(site), seconds, tag_count, rate_hz, seed=seed)))
+
+
+ROOMS = {  # each with its tags' report rate
+    "office": (load_site(EXAMPLE_SITE), 10.0),
+    "hall": (rectangle(40, 25, lattice(3, 2, 0.2), 6.0, "polar"), 2.0),
+    "small-rssi": (rectangle(5, 4, lattice(2, 2), 2.4), 10.0),
+    "large-rssi": (rectangle(30, 20, lattice(4, 3), 3.0), 1.0),
+}

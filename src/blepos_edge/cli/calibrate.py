@@ -1,0 +1,64 @@
+"""Fit each anchor's orientation, path loss and noise to surveys, and write a copy of the site file that has them.
+
+example: blepos calibrate site.toml survey.csv --out calibrated.toml
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+import numpy as np
+import tomlkit
+
+from blepos_edge.calibration import MIN_SPOTS, calibrate
+from blepos_edge.cli import options
+from blepos_edge.errors import UserError
+from blepos_edge.evaluation import join_scores, load_survey, score
+from blepos_edge.files import refuse_overwrite, replacing
+from blepos_edge.site import Anchor, load_site
+from blepos_edge.site.file import read_document
+from blepos_edge.surveys import readings, stretches
+
+FITTED_KEYS = Anchor._fields[Anchor._fields.index("yaw_deg") : Anchor._fields.index("elevation_noise_deg") + 1]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_site(parser)
+    options.add_surveys(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the site file to write")
+
+
+def main(args: argparse.Namespace) -> None:
+    site = load_site(args.site)
+    refuse_overwrite(args.out, *args.surveys)
+    surveys = [load_survey(site, path) for path in args.surveys]
+    used = np.isin(site.anchor_ids, options.ignored_anchors(args, site), invert=True)
+    surveys = [survey.take(used[survey.reports.anchor]) for survey in surveys]
+    fits = calibrate(site, readings(site, [part for survey in surveys for part in stretches(survey)]))
+    if all(fit.spot_count < MIN_SPOTS for fit in fits):
+        raise UserError(f"the survey covers too few places. Record at {MIN_SPOTS} or more that are a metre apart.")
+
+    document = read_document(args.site)
+    width = max(map(len, ["anchor", *site.anchor_ids]))
+    print("anchor".ljust(width), *FITTED_KEYS, sep="  ")
+    for table, entered, fit in zip(document["anchor"], site.anchors, fits):
+        for key in FITTED_KEYS:
+            if getattr(fit.anchor, key) != getattr(entered, key):
+                table[key] = round(getattr(fit.anchor, key), 2 if key == "path_loss_exponent" else 1) + 0.0
+        print(entered.id.ljust(width), *(str(table.get(key, "")).rjust(len(key)) for key in FITTED_KEYS), sep="  ")
+    model = site.positioning.model
+    if model and args.out.resolve().parent != args.site.resolve().parent:
+        document["positioning"]["model"] = os.path.abspath(str(model))  # it was relative to the old file
+    with replacing(args.out) as file:
+        file.write(tomlkit.dumps(document).encode())
+
+    for fit in fits:
+        if fit.finding and fit.anchor.id not in args.ignore_anchor:
+            print(f'Anchor "{fit.anchor.id}" {fit.finding}.')
+    before_m, after_m = (
+        join_scores(score(each, None, survey) for survey in surveys).error_m.mean()
+        for each in (site, load_site(args.out))
+    )
+    print(
+        f"Wrote {args.out}. The mean error of geometry on these surveys goes from {before_m:.2f} m to {after_m:.2f} m."
+    )

@@ -1,0 +1,294 @@
+"""Simulated boards on pseudo-terminals, through `record`, `run` and `doctor`."""
+
+import csv
+import os
+import signal
+import socket
+import subprocess
+import time
+
+import numpy as np
+import pytest
+import serial
+import tomlkit
+from harness import BLEPOS, SITES, wait_for
+from support import FORKLIFT, blepos, exact
+
+from blepos_edge.doctor.starter import FoundPort, starter_site
+from blepos_edge.recording import HEADER, load_recording
+from blepos_edge.simulation.boards import UbloxBoard
+from blepos_edge.site import Receiver, load_site
+
+CORNERS = [([0, 0, 2.5], 45), ([8, 0, 2.5], 135), ([0, 5, 2.5], -45)]
+ROOM = {"name": "lab", "outline_m": [[0, 0], [8, 0], [8, 5], [0, 5]], "tag_height_m": 1.2}
+IBEACONS = [f"00112233-4455-6677-8899-aabbccddeeff-1-{number}" for number in range(8)]
+
+
+def one_protocol(protocol, angles=None, **keys):
+    anchors = [{"id": f"a{n}", "position_m": at_m} for n, (at_m, _) in enumerate(CORNERS)]
+    for anchor, (_, yaw_deg) in zip(anchors, CORNERS if angles else []):
+        anchor.update(angles=angles, yaw_deg=yaw_deg)
+    return {
+        "anchor": anchors,
+        "receiver": [{"protocol": protocol, "anchor": anchor["id"], **keys} for anchor in anchors],
+    }
+
+
+def two_boards_an_anchor():
+    arrays, launchpads = one_protocol("silabs", "polar", use="angles"), one_protocol("ti-host-test", use="rssi")
+    return {**arrays, "receiver": arrays["receiver"] + launchpads["receiver"]}
+
+
+def riding_receiver():
+    spots_m = [[x, y, 1.5] for x in (0, 4, 8) for y in (0, 2.5, 5) if (x, y) != (4, 2.5)]
+    anchors = [{"id": f"b{n}", "position_m": at_m, "beacon": IBEACONS[n].upper()} for n, at_m in enumerate(spots_m)]
+    return {"anchor": anchors, "receiver": [{"protocol": "ti-host-test", "tag": "forklift"}]}
+
+
+RIGS = {
+    "ublox": one_protocol("ublox", "direct"),
+    "text": one_protocol("text", "spherical"),
+    "hci": one_protocol("hci"),
+    "ti-host-test": one_protocol("ti-host-test"),
+    "silabs": one_protocol("silabs", "polar"),
+    "silabs-connectionless": one_protocol("silabs", "polar", cte="connectionless", board="BRD4185A"),
+    "three-arrays-and-three-launchpads": two_boards_an_anchor(),
+    "a-receiver-among-eight-ibeacons": riding_receiver(),
+}
+
+
+def record(run, *arguments, **options):
+    return blepos("record", run.site.path, "--out", run.folder / "survey.csv", *arguments, **options)
+
+
+def survey_of(run, name="survey.csv"):
+    return load_recording(run.folder / name, run.site.anchor_ids)
+
+
+def start_recording(run, *arguments, name="survey.csv"):
+    command = [*BLEPOS, "record", str(run.site.path), "--out", str(run.folder / name), "--tag", "forklift", *arguments]
+    process = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0
+    )
+    run.stack.callback(process.kill)
+    return process
+
+
+def answer(process, prompt, typed, after_s=0.0):
+    while prompt not in process.stderr.readline().decode():
+        assert process.poll() is None
+    time.sleep(after_s)
+    process.stdin.write(typed.encode())
+
+
+@pytest.mark.parametrize("rig", list(RIGS))
+def test_each_rig_works_through_record_and_through_run(live, rig):
+    run = live(site=ROOM, zone=[], **RIGS[rig]).stream((3, 2))
+    record(run, "--tag", "forklift", "--at", "3,2", "--seconds", 2.5)
+    survey, should = survey_of(run), exact(run.site, [0], (3, 2)).reports.measured
+    assert (survey.truth_m == [3, 2]).all() and set(survey.reports.tag) == {FORKLIFT}
+    for index in range(len(run.site.anchors)):
+        own = survey.reports.measured[survey.reports.anchor == index]
+        assert len(own) > 10
+        np.testing.assert_allclose(
+            np.ma.median(np.ma.masked_invalid(own), axis=0).filled(np.nan), should[index], atol=2.5
+        )
+    if rig == "three-arrays-and-three-launchpads":
+        assert (np.isnan(survey.reports.measured[:, 0]) != np.isnan(survey.reports.measured[:, 1])).all()
+
+    run.start().health_when(lambda health: {receiver["state"] for receiver in health["receivers"]} == {"streaming"})
+    time.sleep(2)
+    position = run.next("/forklift/position", anchor_count=len(run.site.anchors))
+    assert np.hypot(position["x_m"] - 3, position["y_m"] - 2) < min(
+        position["accuracy_m"], 0.5 if run.site.anchors[0].angles else 1.5
+    )
+
+
+def test_a_board_that_never_answers_holds_up_no_other(live):
+    run = live(site=ROOM, zone=[], **RIGS["hci"])
+    run.rig.boards[1].hear = lambda data: b""
+    run.stream().start().next("/position", anchor_count=2)
+    assert "no answer when asked to reset" in run.receiver_when(1, "failing")["problem"]
+    assert run.daemon.log.count("port1: failing") == 1
+
+
+def test_a_phone_is_followed_across_its_addresses_and_its_key_stays_secret(live):
+    key = "ec0234a357c8ad05341010a60a397d9b"
+    run = live(site=ROOM, zone=[], tag=[{"id": "phone", "irk": key}], **RIGS["hci"]).stream()
+    run.places_m[b"7081940dfbaa"] = (2, 2)
+    run.start().next("/phone/position")
+    seen = run.daemon.log + repr(run.subscriber.messages)
+    assert key not in seen and "7081940dfbaa" not in seen
+
+
+def test_a_port_on_the_network_is_read_and_reconnected(live):
+    with socket.socket() as bridge:
+        bridge.bind(("127.0.0.1", 0))
+        bridge.listen(1)
+        bridge.settimeout(120)
+        run = live()
+        text = run.site.path.read_text().replace(
+            run.site.receivers[0].port, f"socket://127.0.0.1:{bridge.getsockname()[1]}"
+        )
+        run.site.path.write_text(text)
+        run.start()
+        for _ in range(2):
+            with bridge.accept()[0] as connection:
+                now_s = time.time()
+                line = run.rig.boards[0].frame(0, FORKLIFT.decode(), [-60, 5, -10])
+                wait_for(lambda: connection.sendall(line) or run.subscriber.on("/position", now_s + 0.5), 10)  # noqa: B023
+
+
+@pytest.mark.parametrize("delay_s", [0.0, 1.0], ids=["at once", "from a slow board"])
+def test_the_stale_lines_of_a_ublox_anchor_never_become_a_position(live, delay_s):
+    """With a real capture's stale lines if it is here."""
+    board, capture = UbloxBoard(Receiver("", "ublox"), 0), SITES.parent / "captures/ublox-stale-start.csv"
+    stale = b"".join(board.frame(number * 0.05, "6c1deba3ffac", [-60, 5, -10]) for number in range(15))
+    if capture.exists():
+        stale = "".join(f"\r\n{row[1]}\r\n" for row in csv.reader(capture.read_text().splitlines()[1:16])).encode()
+    run = live(tag=[]).start()
+    run.rig.ports[0].unplug()
+    run.receiver_when(0, "offline")
+    run.rig.ports[0].plug()
+    device, fds = os.readlink(str(run.rig.ports[0].link)), f"/proc/{run.daemon.process.pid}/fd"
+    wait_for(lambda: device in [os.path.realpath(f"{fds}/{fd}") for fd in os.listdir(fds)], 10)
+    time.sleep(0.05 + delay_s)
+    run.rig.ports[0].write(stale)
+    run.health_when(lambda health: health["drops"]["stale_reports"] == 15)
+    run.stream().next("/position")
+    assert not run.subscriber.on("/6c1deba3ffac/position")
+
+
+def test_thirty_tags_fill_a_115200_baud_link_and_health_says_so(live):
+    run = live(tag=[]).start()
+    reports = exact(run.site, np.arange(0, 6, 1 / 300), (3, 2)).reports
+    reports.tag[:] = [b"%012d" % (row // 4 % 30) for row in range(reports.size)]
+    run.rig.play(run.rig.script(reports, paced=True))
+    full = [r for health in run.subscriber.values("/health") for r in health["receivers"][:1] if r["problem"]]
+    assert (
+        "link is full" in full[-1]["problem"]
+        and 0.85 < full[-1]["link_share"] < 1.15
+        and full[-1]["reports_per_s"] < 200
+    )
+
+
+@pytest.mark.parametrize("name", ["survey.csv", "survey.csv.gz"])
+def test_a_killed_recording_keeps_its_rows_and_is_continued_after_a_gap(live, name):
+    run = live().stream()
+    run.places_m.update({b"c00000000002": (5, 5), b"dead0000beef": (6, 6)})
+    process = start_recording(run, "--at", "-0.5,2", name=name)
+    answer(process, "Recording into", "", after_s=3)
+    process.kill()
+    process.wait()
+    first = survey_of(run, name)
+    assert first.reports.time_s[-1] > 1.9
+    (run.folder / name).write_bytes((run.folder / name).read_bytes()[:-30])  # as after a power cut
+    assert start_recording(run, "--at", "4,1", "--seconds", "1", name=name).wait(120) == 0
+    (time_s, tag, _, _), truth_m = survey_of(run, name)
+    assert set(tag) == {FORKLIFT, b"c00000000002"} and np.isnan(truth_m[tag != FORKLIFT]).all()
+    assert (truth_m[(tag == FORKLIFT) & (time_s < 30)] == [-0.5, 2]).all() and (
+        time_s < 30
+    ).sum() > first.reports.size - 100
+    assert (truth_m[(tag == FORKLIFT) & (time_s > 30)] == [4, 1]).all() and 0.7 < np.ptp(time_s[time_s > 30]) < 1.5
+
+
+def test_a_path_gets_its_truth_from_the_presses_of_enter(live):
+    run = live().stream()
+    process = start_recording(run, "--path", "1,1", "5,1", "5,4", "1,4")
+    answer(process, "Hold the tag at 1,1", "\n", 0.5)
+    answer(process, "to 5,1", "\n", 2)
+    answer(process, "to 5,4", "\n", 1)
+    answer(process, "to 1,4", "", 0.7)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(10) == 0 and b"--path 5,4 1,4" in process.stderr.read()
+    reports, truth_m = survey_of(run)
+    known = ~np.isnan(truth_m[:, 0])
+    assert not known[0] and not known[-1] and (np.diff(reports.time_s) >= 0).all()
+    np.testing.assert_allclose(truth_m[known][[0, -1]], [[1, 1], [5, 4]], atol=0.6)
+    first_leg = known & (truth_m[:, 1] == 1)
+    assert np.polyfit(reports.time_s[first_leg], truth_m[first_leg, 0], 1)[0] == pytest.approx(2, rel=0.2)
+
+
+def test_a_grid_is_resumed_at_the_spots_that_are_left(live):
+    run = live().stream()
+    grid = ["--tag", "forklift", "--grid", 5, "--seconds", 1]
+    assert "6 of 6 spots are left" in record(run, *grid, input="\ns\n\nq\n").stderr
+    done = record(run, *grid, input="\n")
+    assert "4 of 6 spots are left" in done.stderr and "Spot 1 of 4: put the tag at 1,6.5" in done.stderr
+    truth_m = survey_of(run).truth_m
+    assert np.unique(truth_m[~np.isnan(truth_m[:, 0])], axis=0).tolist() == [[1, 1.5], [1, 6.5], [6, 6.5]]
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ("--at 1,2", "say with --tag"),
+        ("--tag nobody --at 1,2", "does not list it"),
+        ("--tag forklift --at 1,5,2,5", "with decimal points"),
+        ("--tag forklift --at 150,200", "outside the outline"),
+        ("--tag forklift --at 1,2 --seconds 0.5", "no receiver heard forklift"),
+    ],
+)
+def test_record_explains_a_mistake(live, arguments, message):
+    assert message in record(live(), *arguments.split(), status=2).stderr
+
+
+def test_record_leaves_a_file_that_is_not_its_own_alone(live):
+    run = live()
+    (run.folder / "survey.csv").write_text(HEADER.replace(",", ";"))
+    assert "cannot be continued" in record(run, "--seconds", 1, status=2).stderr
+    assert (run.folder / "survey.csv").read_text() == HEADER.replace(",", ";")
+
+
+def test_record_and_doctor_say_how_to_free_the_ports_from_the_service(live):
+    run = live().stream().start()
+    assert (
+        "sudo systemctl stop blepos-edge" in record(run, status=2).stderr and not (run.folder / "survey.csv").exists()
+    )
+    assert f"held by process {run.daemon.process.pid}" in blepos("doctor", run.site.path, status=1).stdout
+    run.next("/position", anchor_count=4)
+
+
+def test_doctor_passes_a_sound_site_and_offers_the_tags_that_it_hears(live, model_path):
+    run = live(site=ROOM, zone=[], **RIGS["hci"]).stream()
+    run.places_m[IBEACONS[3].encode()] = (1, 1)
+    printed = blepos("doctor", run.site.path, "--model", model_path, status=1).stdout
+    assert printed.count("FAIL") == 1 and "the model is for other anchors" in printed
+    printed = blepos("doctor", run.site.path).stdout
+    assert (
+        printed.count("reports/s, link") == 3
+        and "tag forklift: 3 of 3 anchors" in printed
+        and "Ready to run" in printed
+    )
+    pasted = "\n".join(line for line in printed.splitlines() if line.startswith("      "))
+    assert tomlkit.parse(pasted).unwrap() == {"tag": [{"id": IBEACONS[3]}]}
+
+
+def test_doctor_names_each_fault_with_its_remedy(live, model_path):
+    run = live()
+    run.rig.boards[0].emit = lambda frames: os.urandom(100)
+    run.rig.boards[1].scanning = False
+    run.rig.ports[2].unplug()
+    run.broker.kill()
+    with serial.Serial(str(run.rig.ports[3].link), exclusive=True):
+        lines = blepos("doctor", run.stream().site.path, "--model", model_path, "--seconds", 5, status=1).stdout
+    for finding in (
+        "port0: data but no valid frames. Check baud (115200)",
+        "port1: alive, no tags. It hears only tags in the namespace",
+        "port2: there is no such port",
+        "port3: another program holds it",
+        "no listed tag was heard",
+        "held-out error",
+        "GPU: ",
+        "cannot connect",
+    ):
+        assert finding in lines
+
+
+@pytest.mark.parametrize(
+    "ports", [None, [FoundPort("/dev/a", "FT230X", "ublox"), FoundPort("/dev/b", 'X"DS\n110', "ti-host-test")]]
+)
+def test_the_starter_site_file_loads(tmp_path, ports):
+    (tmp_path / "site.toml").write_text(starter_site(ports) if ports else blepos("doctor").stdout)
+    receivers = load_site(tmp_path / "site.toml").receivers
+    assert [receiver.port for receiver in receivers] == ["/dev/a", "/dev/b"] if ports else receivers
