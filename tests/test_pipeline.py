@@ -73,7 +73,7 @@ def test_positions_stay_inside_and_a_tag_outside_gets_a_radius_that_reaches_it(s
 
 def test_velocity_follows_a_walker(site):
     walk = exact(site, TEN_SECONDS, np.outer(TEN_SECONDS, [0.8, -0.3]) + [2, 6])
-    np.testing.assert_allclose(positions_of(site, walk)[-1].velocity_m_s[0], [0.8, -0.3], atol=0.25)
+    np.testing.assert_allclose(positions_of(site, walk)[-1].velocity_m_s[0], [0.8, -0.3], atol=0.15)
 
 
 def test_empty_windows_chunks_warming_up_and_the_origin_of_time_change_nothing(site, model_path):

@@ -15,6 +15,7 @@ from harness import BLEPOS, SITES, wait_for
 from support import FORKLIFT, blepos, exact
 
 from blepos_edge.doctor.starter import FoundPort, starter_site
+from blepos_edge.radio import residuals
 from blepos_edge.recording import HEADER, load_recording
 from blepos_edge.simulation.boards import UbloxBoard
 from blepos_edge.site import Receiver, load_site
@@ -91,7 +92,9 @@ def test_each_rig_works_through_record_and_through_run(live, rig):
         own = survey.reports.measured[survey.reports.anchor == index]
         assert len(own) > 10
         np.testing.assert_allclose(
-            np.ma.median(np.ma.masked_invalid(own), axis=0).filled(np.nan), should[index], atol=2.5
+            np.ma.median(np.ma.masked_invalid(residuals(own, should[index])), axis=0).filled(np.nan),
+            0 * should[index],
+            atol=2.5,
         )
     if rig == "three-arrays-and-three-launchpads":
         assert (np.isnan(survey.reports.measured[:, 0]) != np.isnan(survey.reports.measured[:, 1])).all()

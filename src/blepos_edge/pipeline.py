@@ -54,6 +54,7 @@ class Pipeline:
         self._zones = Zones(site, self.tags.capacity)
         self.presence = Presence(self.tags, self._history, self._zones, site.positioning.absent_after_s)
         self._next_expiry_s = -math.inf
+        self._widest_m = math.hypot(*np.ptp(site.outline_m, axis=0)) + geometry.MARGIN_M  # a radius that holds it all
 
     @property
     def method(self) -> str:
@@ -90,7 +91,8 @@ class Pipeline:
                 self.trained, self.model_error = None, f"the model failed: {error}"
                 log.error("%s; carrying on with geometry", self.model_error)
         tracks = self._tracker.update(window, fixes)
-        tracks.accuracy_m[:] += confine(self.site.outline_m, tracks.place_m)
+        moved_m = confine(self.site.outline_m, tracks.place_m)
+        np.minimum(tracks.accuracy_m + moved_m, self._widest_m, out=tracks.accuracy_m)
         zones = self._zones.update(window, tracks)
         return Positions(
             list(map(self.tags.names.__getitem__, window.slots.tolist())),

@@ -19,6 +19,7 @@ STRETCH_COUNT = 25  # a survey is cut into at least this many stretches
 HELD_OUT_EVERY = 5
 MIN_SURVEY_WINDOWS = 100
 THIN_M = 2.0
+SPELL_S = 10.0  # how often a varied copy changes its variations
 MAX_EXAMPLES = 250_000
 
 
@@ -57,10 +58,18 @@ def hold_out(site: Site, surveys: Sequence[Recording]) -> Tuple[List[Recording],
     return [p for p, out in zip(pieces, held) if not out], [p for p, out in zip(pieces, held) if out], whole
 
 
+def report_interval_s(parts: Sequence[Recording]) -> float:
+    """The usual time from one report to the next of the same anchor."""
+    intervals_s = [
+        np.diff(part.reports.time_s[part.reports.anchor == a]) for part in parts for a in np.unique(part.reports.anchor)
+    ]
+    return max(float(np.median(np.concatenate([*intervals_s, [1.0]]))), 1e-3)
+
+
 def vary(stretch: Recording, anchor_count: int, rng: np.random.Generator) -> Recording:
     """The stretch as it might have been on another day: another tag, drifted anchors, and some of them down."""
     reports = stretch.reports
-    spell = ((reports.time_s - reports.time_s[0] + rng.uniform(0, 10)) // 10).astype(int)  # changes every 10 s
+    spell = ((reports.time_s - reports.time_s[0] + rng.uniform(0, SPELL_S)) // SPELL_S).astype(int)
     spells = spell[-1] + 1
     offsets = rng.standard_normal((spells, anchor_count, 3)) * [1.5, 1.5, 2.0]  # dB, and degrees
     offsets[..., RSSI] += rng.uniform(-10, 10, (spells, 1)) * (rng.random((spells, 1)) < 0.3)
@@ -127,6 +136,12 @@ def spot_numbers(truth_m: np.ndarray, cell_m: float) -> np.ndarray:
     return np.unique(i * (j.max() + 1) + j, return_inverse=True)[1]
 
 
+def spot_means(truth_m: np.ndarray, cell_m: float) -> np.ndarray:
+    """The mean place of each spot, (spots, 2), in the order of their numbers."""
+    spot = spot_numbers(truth_m, cell_m)
+    return np.column_stack([np.bincount(spot, axis_m) for axis_m in truth_m.T]) / np.bincount(spot)[:, None]
+
+
 def even_chances(truth_m: np.ndarray) -> np.ndarray:
     """Chances of drawing each example that weigh every surveyed place alike, however long the tag stood there."""
     spot = spot_numbers(truth_m, 0.5)
@@ -151,7 +166,7 @@ def thin_places(site: Site, surveys: Sequence[Recording], most: int = 5) -> Tupl
     floor_m = floor_m[depths_m(site.outline_m, floor_m) > 0]
     truth_m = np.concatenate([survey.truth_m for survey in surveys])
     truth_m = truth_m[~np.isnan(truth_m[:, 0])]
-    spots_m = truth_m[np.unique(spot_numbers(truth_m, 0.1), return_index=True)[1]]
+    spots_m = spot_means(truth_m, 0.1)
     thin_m = floor_m[cKDTree(spots_m).query(floor_m)[0] > THIN_M]
     share, places_m = len(thin_m) / max(len(floor_m), 1), []  # type: float, List[np.ndarray]
     while len(thin_m) and len(places_m) < most:

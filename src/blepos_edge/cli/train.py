@@ -6,13 +6,15 @@ example: blepos train site.toml survey1.csv survey2.csv --out lab.onnx
 import argparse
 import logging
 from pathlib import Path
-from typing import List, Tuple
+from typing import Any, List, Tuple
 
 from blepos_edge.cli import options
 from blepos_edge.cli.evaluate import print_table
+from blepos_edge.errors import UserError
 from blepos_edge.evaluation import load_survey
 from blepos_edge.files import refuse_overwrite, replacing
 from blepos_edge.methods import geometry
+from blepos_edge.methods.autoencoder import NOISE_SCHEMES
 from blepos_edge.methods.trained import LEARNED_METHODS
 from blepos_edge.recording import Recording
 from blepos_edge.site import Site, load_site
@@ -34,6 +36,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="X",
         help="multiplies the length of the training (default: 1)",
     )
+    paper = parser.add_argument_group("options of --method autoencoder, which are stored in the model")
+    paper.add_argument(
+        "--history", type=options.within(4, 100, int), metavar="N", help="samples of each anchor (default: 20)"
+    )
+    paper.add_argument("--noise-scheme", choices=NOISE_SCHEMES, help="of the pretraining (default: occurrence)")
+    paper.add_argument("--noise-factor", type=options.within(0, 0.95), metavar="X", help="(default: 0.5)")
+    paper.add_argument(
+        "--cell-m",
+        type=options.within(0.05, 50),
+        metavar="M",
+        help="the side of a cell (default: the survey's spacing)",
+    )
+
+
+def _trainer(site: Site, args: argparse.Namespace) -> Any:
+    from blepos_edge.training.autoencoder import AutoencoderTrainer, Options
+    from blepos_edge.training.train import TRAINERS
+
+    given = {key: getattr(args, key) for key in Options._fields if getattr(args, key) is not None}
+    if args.method == AutoencoderTrainer.method:
+        return AutoencoderTrainer(site, args.seed, args.effort, Options(**given))
+    if given:
+        raise UserError(
+            f"--{min(given).replace('_', '-')} belongs to another method. Add --method autoencoder, or leave it out."
+        )
+    return TRAINERS[args.method](site, args.seed, args.effort)
 
 
 def _load(site: Site, args: argparse.Namespace) -> Tuple[Site, List[Recording]]:
@@ -68,10 +96,10 @@ def main(args: argparse.Namespace) -> None:
     options.need_extra(
         "train", "torch", "onnx", otherwise=". Train on a workstation, and copy the model to the Jetson."
     )
-    from blepos_edge.training.train import TRAINERS, train
+    from blepos_edge.training.train import train
 
     with replacing(args.out) as file:  # opened first, so that a bad name shows before the wait
-        outcome = train(TRAINERS[args.method](site, args.seed, args.effort), surveys)
+        outcome = train(_trainer(site, args), surveys)
         file.write(outcome.onnx_bytes)
     rows = ((args.method, outcome.held_out), (geometry.NAME, outcome.held_out_by_geometry))
     print_table([{"held-out error": name, **scores.summary()} for name, scores in rows], "held-out error")

@@ -16,9 +16,8 @@ from blepos_edge.reports import AZIMUTH, ELEVATION, RSSI
 from blepos_edge.site import Anchor
 
 FIX_JITTER_S = 0.3  # the filters have smoothed the inputs already
-DISAGREEMENT = 2.0  # it has seen only the surveyed paths, so it is doubted early
+DISAGREEMENT = 1.0  # it has seen only the surveyed paths, so it is doubted early
 MAX_DEVIATIONS = 4.0  # inputs are clipped here, as their products would otherwise swamp the convolutions
-_KIND_OF_VALUE = [RSSI, AZIMUTH, AZIMUTH, ELEVATION]  # an anchor's values: distance, sine, cosine, elevation
 
 
 class CnnAttention(LearnedMethod):
@@ -34,12 +33,18 @@ class CnnAttention(LearnedMethod):
         self._used = np.flatnonzero(used)
         self.input_size = len(self._used)
 
-    def values(self, window: Window) -> np.ndarray:
-        """The paper's vector, (tags, input_size), with NaN for what is silent."""
-        distances_m, angles_deg = self._distances.update(window), self._angles.update(window)
-        azimuths_rad = np.radians(angles_deg[..., 0])
-        values = np.stack([distances_m, np.sin(azimuths_rad), np.cos(azimuths_rad), angles_deg[..., 1]], axis=-1)
-        values[window.age_s[..., _KIND_OF_VALUE] >= RECENT_S] = np.nan
+    def filtered(self, window: Window) -> np.ndarray:
+        """Fold in a window, and return distance, azimuth and elevation, (tags, anchors, 3); NaN for what is silent."""
+        filtered = np.concatenate([self._distances.update(window)[..., None], self._angles.update(window)], axis=-1)
+        filtered[window.age_s >= RECENT_S] = np.nan
+        return filtered
+
+    def vectors(self, filtered: np.ndarray) -> np.ndarray:
+        """The paper's vector for each tag, (tags, input_size)."""
+        azimuths_rad = np.radians(filtered[..., AZIMUTH])
+        values = np.stack(
+            [filtered[..., RSSI], np.sin(azimuths_rad), np.cos(azimuths_rad), filtered[..., ELEVATION]], axis=-1
+        )
         return values.reshape(len(values), -1)[:, self._used]
 
     def standardise(self, values: np.ndarray) -> np.ndarray:
@@ -49,7 +54,7 @@ class CnnAttention(LearnedMethod):
         return np.ascontiguousarray(deviations.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS), np.float32)
 
     def inputs(self, window: Window) -> np.ndarray:
-        return self.standardise(self.values(window))
+        return self.standardise(self.vectors(self.filtered(window)))
 
     def fixes(self, outputs: np.ndarray, geometry_fixes: np.ndarray) -> np.ndarray:
         fixes = np.zeros((len(outputs), FIX_COLUMNS))

@@ -17,12 +17,12 @@ from blepos_edge.reports import AZIMUTH, ELEVATION, RSSI
 from blepos_edge.site import Anchor
 
 OFFSET_M, LOG_SPREAD, MOVING_ODDS = slice(0, 2), slice(2, 4), 4  # the network's outputs
-LEAST_SPREAD_M = 0.05
+LEAST_SPREAD_M, MAX_LOG_SPREAD = 0.05, 4.0
 
 HALF_WEIGHT = 0.3  # the faded count of windows at which a mean counts half
 RSSI_UNIT_DB, TILT_UNIT_DEG = 4.0, 20.0  # bring the inputs to a size of about 1
-FIX_JITTER_S = 0.4
-DISAGREEMENT = 4.0  # it has been trained all over the floor, so it is doubted late
+FIX_JITTER_S = 0.5
+DISAGREEMENT = 6.0  # it has been trained all over the floor, so it is doubted late
 
 
 class Fusion(LearnedMethod):
@@ -43,7 +43,7 @@ class Fusion(LearnedMethod):
     def fixes(self, outputs: np.ndarray, geometry_fixes: np.ndarray) -> np.ndarray:
         fixes = np.zeros((len(outputs), FIX_COLUMNS))
         fixes[:, PLACE] = outputs[:, OFFSET_M] + np.array(self._settings["centre_m"])
-        spread_m = LEAST_SPREAD_M + np.exp(np.minimum(outputs[:, LOG_SPREAD], 6.0))
+        spread_m = LEAST_SPREAD_M + np.exp(np.minimum(outputs[:, LOG_SPREAD], MAX_LOG_SPREAD))
         fixes[:, [VAR_X, VAR_Y]] = (self._settings["spread_scale"] * spread_m) ** 2
         fixes[:, JITTER_S], fixes[:, MOVING] = FIX_JITTER_S, outputs[:, MOVING_ODDS]
         fixes[:, LAG_S] = geometry_fixes[:, LAG_S]

@@ -8,12 +8,15 @@ from blepos_edge.fixes import FIX_COLUMNS
 from blepos_edge.history import History, Window
 from blepos_edge.inference.model import Model, match_anchors, unusable
 from blepos_edge.inference.network import Network
+from blepos_edge.methods.autoencoder import Autoencoder
 from blepos_edge.methods.cnn_attention import CnnAttention
 from blepos_edge.methods.fusion import Fusion
 from blepos_edge.methods.learned import LearnedMethod
 from blepos_edge.site import Site
 
-LEARNED_METHODS: Dict[str, Type[LearnedMethod]] = {method.name: method for method in (Fusion, CnnAttention)}
+LEARNED_METHODS: Dict[str, Type[LearnedMethod]] = {
+    method.name: method for method in (Fusion, CnnAttention, Autoencoder)
+}
 
 
 class Trained:

@@ -19,6 +19,7 @@ SPEED_SHARE = 0.4  # the standard deviation of each component of velocity, as a 
 COURSE_M = 2.5  # how far a tag goes before it has changed its course
 REST_S, TRAVEL_S = 30.0, 300.0  # the mean time before a still tag starts, and before a moving one stops
 DRIFT_M2_S = 1e-4  # lets the still filter forget, so that a small shift is followed in the end
+VELOCITY_S = 0.7  # the time over which the published velocity is averaged
 FIX_FREEDOM = 4.0  # degrees of freedom of the Student-t that stands for a fix's errors
 RADIUS_95 = 1.8  # times the root of a covariance's trace: 1.73 for a round Gaussian, 1.96 for a flat one
 ODDS_PER_S = 0.6  # how many independent looks a second a method's own odds of movement are worth
@@ -40,10 +41,13 @@ class Tracker:
         self._x = np.zeros((tags.capacity, 2, 4))
         self._p = np.zeros((tags.capacity, 2, 4, 4))
         self._moving = np.zeros(tags.capacity)
+        self._course = np.zeros((tags.capacity, 2, 2))  # the last place, and the velocity
 
     def update(self, window: Window, fixes: np.ndarray) -> Tracks:
         return Tracks(
-            *_track(window.slots, window.elapsed_s, fixes, self._max_speed_m_s, self._x, self._p, self._moving)
+            *_track(
+                window.slots, window.elapsed_s, fixes, self._max_speed_m_s, self._x, self._p, self._moving, self._course
+            )
         )
 
 
@@ -150,6 +154,7 @@ def _track(
     x: np.ndarray,
     p: np.ndarray,
     moving: np.ndarray,
+    course: np.ndarray,
 ) -> Tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     count, scratch = len(slots), np.empty((2, 4))
     place_m, velocity_m_s, accuracy_m, share = (
@@ -168,9 +173,13 @@ def _track(
             moving[slot] = _advance(x[slot], p[slot], moving[slot], fix, max(elapsed_s[row], 1e-3), speed_m_s, scratch)
         share[row] = moving[slot]
         for axis in range(2):
-            velocity_m_s[row, axis] = share[row] * x[slot, MOVING_MODE, axis + 2]
             blend_m = x[slot, STILL_MODE, axis] + share[row] * (x[slot, MOVING_MODE, axis] - x[slot, STILL_MODE, axis])
-            place_m[row, axis] = blend_m + fix[LAG_S] * velocity_m_s[row, axis]
+            place_m[row, axis] = blend_m + fix[LAG_S] * share[row] * x[slot, MOVING_MODE, axis + 2]
+            # The filter's own velocity is drawn towards zero by design, so the one to publish is the track's slope.
+            dt, slope_m_s = max(elapsed_s[row], 1e-3), course[slot, 1, axis]
+            slope_m_s -= math.expm1(-dt / VELOCITY_S) * ((blend_m - course[slot, 0, axis]) / dt - slope_m_s)
+            velocity_m_s[row, axis] = 0.0 if dt > LOST_S else slope_m_s
+            course[slot, 0, axis], course[slot, 1, axis] = blend_m, velocity_m_s[row, axis]
         # The filters' own covariance shrinks as if errors were independent, so the radius comes from the fix.
         behind_m = LAG_DOUBT * fix[LAG_S] * share[row] * speed_m_s
         accuracy_m[row] = RADIUS_95 * math.sqrt(fix[VAR_X] + fix[VAR_Y] + behind_m**2)

@@ -14,13 +14,14 @@ from blepos_edge.methods.cnn_attention import CnnAttention
 from blepos_edge.recording import Recording
 from blepos_edge.reports import AZIMUTH, ELEVATION
 from blepos_edge.site import Site
-from blepos_edge.surveys import copies_wanted, even_chances, examples, vary
+from blepos_edge.surveys import copies_wanted, even_chances, examples, report_interval_s, vary
 from blepos_edge.tracking.kalman import RADIUS_95
 from blepos_edge.training.trainer import Trainer
 
 CHANNELS, WIDTH, HEADS, FEEDFORWARD, DENSE = (4, 8, 12), 32, 4, 64, 128
 MAX_SIDE = 16  # longer vectors are projected to this length, or the outer product would cost more than it gives
-STEPS, BATCH_SIZE, LEARNING_RATE = 3000, 64, 0.01
+STEPS, BATCH_SIZE = 3000, 64
+LEARNING_RATE = 0.002  # at the paper's 0.01, training often stalls
 COPIES = 12
 
 # The paper counts samples. These spans are turned into counts at the survey's report rate.
@@ -52,7 +53,9 @@ class SelfAttention(nn.Module):
 class CnnAttentionNetwork(nn.Module):
     """The standardised vector in; metres from the middle of the survey out. The switches are the paper's ablation."""
 
-    def __init__(self, input_size: int, spread_m: float, batch_norm: bool = True, leaky_relu: bool = True) -> None:
+    def __init__(
+        self, input_size: int, spread_m: float, batch_norm: bool = True, activation: type = nn.LeakyReLU
+    ) -> None:
         super().__init__()
         self.spread_m = spread_m
         # One or two ones are appended, to an even length. Without them v and -v would have the same outer product.
@@ -62,7 +65,6 @@ class CnnAttentionNetwork(nn.Module):
             self.lengthen.requires_grad_(False)
             self.lengthen.weight.copy_(torch.eye(self.side, input_size))
             self.lengthen.bias.copy_(torch.arange(self.side) >= input_size)
-        activation = nn.LeakyReLU if leaky_relu else nn.Identity
         layers: List[nn.Module] = []
         for before, after in zip((1,) + CHANNELS, CHANNELS):
             layers += [
@@ -87,15 +89,13 @@ class CnnAttentionNetwork(nn.Module):
 
 def filter_settings(site: Site, parts: Sequence[Recording]) -> Dict[str, Any]:
     """The filters' settings for a survey: sample counts from its report rate, and R from its angles."""
-    intervals_s: List[np.ndarray] = []
     noise_deg2 = np.ones((len(site.anchors), 2))
     for anchor in range(len(site.anchors)):
         own = [part.reports.take(part.reports.anchor == anchor) for part in parts]
-        intervals_s += [np.diff(reports.time_s) for reports in own]
         # A tag barely moves between two readings, so their difference has twice the variance of a still tag's.
         steps_deg = radio.wrap_deg(np.concatenate([np.diff(r.measured[:, [AZIMUTH, ELEVATION]], axis=0) for r in own]))
         noise_deg2[anchor] = np.ma.masked_invalid(steps_deg.clip(-30, 30) ** 2 / 2).mean(axis=0).filled(1.0).clip(1.0)
-    interval_s = max(float(np.median(np.concatenate([*intervals_s, [1.0]]))), 1e-3)
+    interval_s = report_interval_s(parts)
     median_count, average_count = (
         int(np.clip(round(span_s / interval_s), 3, MAX_COUNT)) for span_s in (MEDIAN_S, AVERAGE_S)
     )
@@ -123,19 +123,40 @@ class CnnAttentionTrainer(Trainer):
             self.settings = {**filter_settings(site, parts), "covariance_m2": [0.1, 0.0, 0.1]}
         varied = [vary(part, len(site.anchors), self.rng) for part in list(parts) * copies_wanted(site, parts, COPIES)]
         method = CnnAttention(site.anchors, self.settings, len(parts) + len(varied))
-        values, truth_m, stretch, _ = examples(site, [*parts, *varied], method.values)
-        chances = even_chances(truth_m)
+        filtered, truth_m, stretch, _ = examples(site, [*parts, *varied], method.filtered)
         if first:
-            self._standardise(values[stretch < len(parts)], truth_m)
-        inputs = torch.from_numpy(method.standardise(values))
+            self.begin(method.vectors(filtered[stretch < len(parts)]), truth_m)
+        self.learn(
+            method.standardise(method.vectors(filtered)), truth_m, "training" if first else "training on everything"
+        )
+
+    def begin(self, vectors: np.ndarray, truth_m: np.ndarray, **layers: Any) -> None:
+        """Take the inputs' means and scales from these examples, and make a new network."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about values that the survey never had
+            mean, scale = np.nanmean(vectors, axis=0), np.nanstd(vectors, axis=0)
+        self.settings["input_mean"] = np.nan_to_num(mean).tolist()
+        self.settings["input_scale"] = np.maximum(np.nan_to_num(scale, nan=1e9), 0.02).tolist()
+        self.settings["centre_m"] = truth_m.mean(axis=0).tolist()
+        self.input_size = vectors.shape[1]
+        self.network = CnnAttentionNetwork(self.input_size, float(truth_m.std(axis=0).max()) + 0.1, **layers)
+
+    def learn(
+        self,
+        inputs: np.ndarray,
+        truth_m: np.ndarray,
+        title: str,
+        optimiser: type = torch.optim.RMSprop,
+        rate: float = LEARNING_RATE,
+    ) -> None:
+        vectors = torch.from_numpy(inputs)
         targets_m = torch.from_numpy((truth_m - self.settings["centre_m"]).astype(np.float32))
 
         def loss_of(batch: torch.Tensor) -> torch.Tensor:
-            return nn.functional.mse_loss(self.network(inputs[batch]), targets_m[batch])
+            return nn.functional.mse_loss(self.network(vectors[batch]), targets_m[batch])
 
         trainable = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
-        optimiser = torch.optim.RMSprop(trainable, LEARNING_RATE if first else LEARNING_RATE / 2, foreach=True)
-        self.descend("training" if first else "training on everything", optimiser, loss_of, chances, STEPS, BATCH_SIZE)
+        self.descend(title, optimiser(trainable, rate, foreach=True), loss_of, even_chances(truth_m), STEPS, BATCH_SIZE)
 
     def learn_errors(self, held_out: Scores) -> None:
         """The covariance has the shape of the validation errors, and the size at which it holds 95 % of them."""
@@ -143,13 +164,3 @@ class CnnAttentionTrainer(Trainer):
         moments_m2 = errors_m.T @ errors_m / len(errors_m) + 1e-3 * np.eye(2)
         trace_m2 = max(np.percentile(held_out.error_m, 95) / RADIUS_95, 0.05) ** 2
         self.settings["covariance_m2"] = (moments_m2[[0, 0, 1], [0, 1, 1]] * trace_m2 / np.trace(moments_m2)).tolist()
-
-    def _standardise(self, values: np.ndarray, truth_m: np.ndarray) -> None:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about anchors that the survey never heard
-            mean, scale = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
-        self.settings["input_mean"] = np.nan_to_num(mean).tolist()
-        self.settings["input_scale"] = np.maximum(np.nan_to_num(scale, nan=1e9), 0.02).tolist()
-        self.settings["centre_m"] = truth_m.mean(axis=0).tolist()
-        self.input_size = values.shape[1]
-        self.network = CnnAttentionNetwork(self.input_size, float(truth_m.std(axis=0).max()) + 0.1)

@@ -1,13 +1,16 @@
-"""Training walks for `fusion`: tags that are simulated through a radio map, with the survey's own noise.
+"""Training walks: tags that are simulated through a radio map, with the survey's own noise.
 
 A network that sees only the survey learns its path by heart. These walks go everywhere, and each has its own errors
 of the map, its own offsets and silent anchors, and its own tag. Some replay the survey itself with those on top.
 """
 
-from typing import Iterator, NamedTuple
+from typing import Iterator, NamedTuple, Tuple
 
 import numpy as np
+from tqdm import trange
 
+from blepos_edge.history import History
+from blepos_edge.methods.learned import LearnedMethod
 from blepos_edge.reports import AZIMUTH, RSSI, Reports
 from blepos_edge.site import Site
 from blepos_edge.site.outline import confine, random_places
@@ -15,6 +18,8 @@ from blepos_edge.surveys import Examples, even_chances
 from blepos_edge.training.radio_map import RadioMap
 
 EPISODE_S, EPISODE_WINDOWS = 25.0, (40, 150)  # long enough to fill the slowest mean, within these counts
+SIDE_BY_SIDE, EXAMPLES_PER_EPISODE = 2000, 10
+MAX_INPUT_VALUES = 1.5e8  # 600 MB of examples; a site with many anchors gets fewer episodes
 WAYPOINTS = 8
 REPLAY_SHARE = 0.15  # of episodes, for a survey that walks; one that stands would teach "still, and on a spot"
 ON_SURVEY_SHARE = 0.5  # of routes go from one surveyed spot to another nearby
@@ -65,7 +70,21 @@ class Episodes:
         self._faintest_dbm = np.min(rssi_dbm[~np.isnan(rssi_dbm)], initial=-90)
         self._fastest_m_s = max([1.5] + [tag.max_speed_m_s for tag in site.tags])
 
-    def play(self, count: int) -> Iterator[Step]:
+    def examples(self, method: LearnedMethod, count: float) -> Tuple[np.ndarray, ...]:
+        """The inputs, the true place and whether the tag moves, at random windows of about `count` episodes.
+
+        The method must have SIDE_BY_SIDE slots.
+        """
+        count, found = min(count, MAX_INPUT_VALUES / EXAMPLES_PER_EPISODE / method.input_size), []
+        for _ in trange(int(np.ceil(count / SIDE_BY_SIDE)), desc="simulating walks", unit="batch", mininterval=0.5):
+            history = History(SIDE_BY_SIDE, len(self._site.anchors))
+            for step in self._play(SIDE_BY_SIDE):
+                inputs = method.inputs(history.add(step.slots, step.reports))
+                taken = self._rng.random(SIDE_BY_SIDE) < EXAMPLES_PER_EPISODE / self.window_count
+                found.append((inputs[taken], step.truth_m[taken], step.moving[taken]))
+        return tuple(map(np.concatenate, zip(*found)))
+
+    def _play(self, count: int) -> Iterator[Step]:
         """`count` episodes side by side from a cold start, each in the slot of its number."""
         rng, radio_map, survey = self._rng, self._map, self._survey
         shape = (count,) + radio_map.grain.shape

@@ -1,27 +1,24 @@
 """The network of `fusion`, and its training on walks through the survey's radio map."""
 
-from typing import Sequence, Tuple
+from typing import Sequence
 
 import numpy as np
 import torch
 from torch import nn
-from tqdm import trange
 
 from blepos_edge.evaluation import Scores
-from blepos_edge.history import History
 from blepos_edge.methods.fusion import LEAST_SPREAD_M, LOG_SPREAD, MOVING_ODDS, OFFSET_M, Fusion
 from blepos_edge.recording import Recording
 from blepos_edge.reports import RSSI
 from blepos_edge.surveys import readings
-from blepos_edge.training.episodes import Episodes
+from blepos_edge.training.episodes import SIDE_BY_SIDE, Episodes
 from blepos_edge.training.radio_map import fit_radio_map
 from blepos_edge.training.trainer import Trainer
 
 TIME_CONSTANTS_S = (0.3, 1.5, 6.0)
 WIDTH = 128
 STEPS, BATCH_SIZE, LEARNING_RATE = 8000, 256, 5e-3
-EPISODES, SIDE_BY_SIDE, EXAMPLES_PER_EPISODE = 48_000, 2000, 10
-MAX_INPUT_VALUES = 2e8  # 800 MB of examples; a site with many anchors gets fewer episodes
+EPISODES = 48_000
 FREEDOM = 4.0  # of the Student-t whose spread the network learns
 SPREAD_SCALE = 0.9  # the spread is learnt under months of drift, and for fixes that the tracker then improves
 
@@ -63,12 +60,15 @@ class FusionTrainer(Trainer):
                 "spread_scale": SPREAD_SCALE,
             }
         self.settings["surveyed_spots_m"] = radio_map.spots_m.round(2).tolist()
-        inputs, offsets_m, moving = self._examples(Episodes(site, survey, radio_map, self.rng))
+        method = Fusion(site.anchors, self.settings, SIDE_BY_SIDE)
+        inputs, truth_m, moving = Episodes(site, survey, radio_map, self.rng).examples(method, EPISODES * self.effort)
+        self.input_size, offsets_m = method.input_size, (truth_m - self.settings["centre_m"]).astype(np.float32)
         if first:
-            self.network = FusionNetwork(inputs.mean(0).numpy(), float(np.ptp(site.outline_m, axis=0).max()) / 4)
+            self.network = FusionNetwork(inputs.mean(axis=0), float(np.ptp(site.outline_m, axis=0).max()) / 4)
+        examples = [torch.from_numpy(column) for column in (inputs, offsets_m, moving.astype(np.float32))]
 
         def loss_of(batch: torch.Tensor) -> torch.Tensor:
-            return loss(self.network(inputs[batch]), offsets_m[batch], moving[batch])
+            return loss(self.network(examples[0][batch]), examples[1][batch], examples[2][batch])
 
         optimiser = torch.optim.AdamW(self.network.parameters(), LEARNING_RATE, fused=True)
         self.descend(
@@ -84,16 +84,3 @@ class FusionTrainer(Trainer):
         """Widen the spread if the radius held too few validation errors. One survey cannot justify narrowing it."""
         shortfall = np.percentile(held_out.error_m / held_out.accuracy_m, 90)
         self.settings["spread_scale"] = SPREAD_SCALE * float(np.clip(shortfall, 1, 2))
-
-    def _examples(self, episodes: Episodes) -> Tuple[torch.Tensor, ...]:
-        """The network's inputs, the true offsets from the centre and whether the tag moves, at random windows."""
-        method = Fusion(self.site.anchors, self.settings, SIDE_BY_SIDE)
-        self.input_size, found = method.input_size, []
-        count = min(EPISODES * min(self.effort, 4), MAX_INPUT_VALUES / EXAMPLES_PER_EPISODE / method.input_size)
-        for _ in trange(int(np.ceil(count / SIDE_BY_SIDE)), desc="simulating walks", unit="batch", mininterval=0.5):
-            history = History(SIDE_BY_SIDE, len(self.site.anchors))
-            for step in episodes.play(SIDE_BY_SIDE):
-                inputs = method.inputs(history.add(step.slots, step.reports))
-                taken = self.rng.random(SIDE_BY_SIDE) < EXAMPLES_PER_EPISODE / episodes.window_count
-                found.append((inputs[taken], step.truth_m[taken] - self.settings["centre_m"], step.moving[taken]))
-        return tuple(torch.from_numpy(np.concatenate(column, dtype=np.float32)) for column in zip(*found))

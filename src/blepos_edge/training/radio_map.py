@@ -15,7 +15,7 @@ from blepos_edge import radio
 from blepos_edge.calibration import calibrate
 from blepos_edge.site import Site
 from blepos_edge.site.grid import Grid
-from blepos_edge.surveys import Examples, spot_numbers
+from blepos_edge.surveys import Examples, spot_means, spot_numbers
 
 CELL_M, MAX_TABLE_ROWS = 0.1, 600_000  # cells x anchors
 SPOT_M, MAX_SPOTS = 0.25, 500  # a larger survey gets larger spots
@@ -40,7 +40,7 @@ def fit_radio_map(site: Site, readings: Examples) -> RadioMap:
         spot_m *= 1.25
         spot = spot_numbers(readings.truth_m, spot_m)
     members = np.split(np.argsort(spot, kind="stable"), np.bincount(spot).cumsum()[:-1])
-    spots_m = np.array([readings.truth_m[rows].mean(axis=0) for rows in members])
+    spots_m = spot_means(readings.truth_m, spot_m)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about anchors that were silent at a spot, which stay NaN
         usual = np.array([_typical(residuals[rows]) for rows in members])

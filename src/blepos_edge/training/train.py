@@ -7,12 +7,15 @@ from blepos_edge.evaluation import Scores, join_scores, score
 from blepos_edge.inference.model import Card, parse_model
 from blepos_edge.recording import Recording
 from blepos_edge.surveys import hold_out
+from blepos_edge.training.autoencoder import AutoencoderTrainer
 from blepos_edge.training.cnn_attention import CnnAttentionTrainer
 from blepos_edge.training.export import export
 from blepos_edge.training.fusion import FusionTrainer
 from blepos_edge.training.trainer import Trainer
 
-TRAINERS: Dict[str, Type[Trainer]] = {trainer.method: trainer for trainer in (FusionTrainer, CnnAttentionTrainer)}
+TRAINERS: Dict[str, Type[Trainer]] = {
+    trainer.method: trainer for trainer in (FusionTrainer, CnnAttentionTrainer, AutoencoderTrainer)
+}
 
 
 class Outcome(NamedTuple):
