@@ -101,6 +101,12 @@ class Process:
         fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
+    def counts(self) -> Dict[str, int]:
+        return {
+            kind: len(os.listdir(f"/proc/{self.process.pid}/{name}"))
+            for kind, name in (("threads", "task"), ("descriptors", "fd"))
+        }
+
     def resident_mb(self) -> float:
         return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
@@ -173,8 +179,10 @@ class Subscriber:
 class Daemon(Process):
     """`blepos run`."""
 
-    def __init__(self, site_path: Path, *arguments: str, env: Optional[Dict[str, str]] = None) -> None:
-        super().__init__([*BLEPOS, "run", str(site_path), *arguments], site_path.with_name("daemon.log"), env)
+    def __init__(
+        self, site_path: Path, *arguments: str, env: Optional[Dict[str, str]] = None, program: Sequence[str] = BLEPOS
+    ) -> None:
+        super().__init__([*program, "run", str(site_path), *arguments], site_path.with_name("daemon.log"), env)
 
     def wait_until_online(self, subscriber: Subscriber, limit_s: float = START_LIMIT_S) -> None:
         wait_for(lambda: subscriber.status() == "online" or self.process.poll() is not None, limit_s, "online")

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 from harness import SITES
-from support import Live, blepos, simulated
+from live import Live
+from support import blepos, simulated
 
 from blepos_edge.recording import save_recording
 from blepos_edge.simulation.rig import EXAMPLE_SITE

@@ -6,7 +6,8 @@ import accuracy
 import numpy as np
 import pytest
 import tomlkit
-from support import FORKLIFT, blepos, positions_of, simulated
+from live import FORKLIFT
+from support import blepos, positions_of, simulated
 
 from blepos_edge.calibration import calibrate, turn_between_deg
 from blepos_edge.evaluation import score

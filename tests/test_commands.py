@@ -1,6 +1,7 @@
 """The commands that need no receivers, run as a user runs them."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -54,6 +55,17 @@ def test_the_site_files_model_is_used_unless_switched_off(site, walk_path, model
     (tmp_path / "site.toml").write_text(site.path.read_text() + f'[positioning]\nmodel = "{model_path}"')
     for arguments, method in [((), "cnn-attention"), (("--model", "none"), "geometry")]:
         assert json_lines(blepos("replay", tmp_path / "site.toml", walk_path, *arguments).stdout)[0]["method"] == method
+
+
+def test_the_map_of_the_error_to_expect_tells_layouts_apart(site, tmp_path):
+    pytest.importorskip("matplotlib")
+    (tmp_path / "huddled.toml").write_text(site.path.read_text().replace("[12, 4,", "[1, 4,").replace("[6, ", "[1, "))
+    printed = [
+        blepos("simulate", path, "--plot", tmp_path / "map.png").stdout
+        for path in (site.path, tmp_path / "huddled.toml")
+    ]
+    spread_m, huddled_m = (float(re.search(r"mean ([\d.]+) m", text).group(1)) for text in printed)
+    assert huddled_m > 2 * spread_m and (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_simulate_repeats_for_a_seed(site, tmp_path):
@@ -114,7 +126,9 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     source = tmp_path / "source"
     source.mkdir()
     subprocess.run(
-        ["cp", "-r", "src", "setup.cfg", "setup.py", "pyproject.toml", "README.md", source], cwd=ROOT, check=True
+        ["cp", "-r", "src", "setup.cfg", "setup.py", "pyproject.toml", "README.md", "LICENSE", source],
+        cwd=ROOT,
+        check=True,
     )
     subprocess.run(["rm", "-rf", *source.glob("src/*.egg-info")], check=True)
     pip = [
@@ -137,4 +151,5 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
         stdout=subprocess.PIPE,
         check=True,
     )
+    assert (tmp_path / "lib/blepos_edge/map/page/map.js").exists()
     assert len(json_lines(done.stdout.decode())) > 10 and list(tmp_path.glob("lib/blepos_edge/**/*.nbi"))

@@ -56,7 +56,7 @@ class Wire:
         self.decoder, self.board = new_decoder(protocol, ["*"], **keys), new_board(protocol, number, **keys)
         self.now_s, self.to_host, self.sent, self.deaf = 0.0, b"", [], False
 
-    def run(self, seconds, tags=(TAG.decode(),)):
+    def run(self, seconds, tags=("c01122334455",)):
         rows = []
         for _ in range(round(seconds * 10)):
             self.now_s += 0.1

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from support import FORKLIFT, exact, positions_of, simulated
+from live import FORKLIFT, exact
+from support import positions_of, simulated
 
 from blepos_edge import history
 from blepos_edge.evaluation import compare, score

@@ -12,7 +12,8 @@ import pytest
 import serial
 import tomlkit
 from harness import BLEPOS, SITES, wait_for
-from support import FORKLIFT, blepos, exact
+from live import FORKLIFT, exact
+from support import blepos
 
 from blepos_edge.doctor.starter import FoundPort, starter_site
 from blepos_edge.radio import residuals

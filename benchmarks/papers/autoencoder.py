@@ -146,7 +146,7 @@ class Trial:
                     self.data.site,
                     f"{self.data.name}: error of the likeliest cell",
                     scores,
-                    self.settings["cell_m"],
+                    Grid.over(self.data.site.outline_m, self.settings["cell_m"]),
                     map_path,
                 )
         return rows

@@ -22,6 +22,7 @@ CLEARLY_BETTER = 0.75  # an orientation that is a quarter turn or more away must
 
 LARGEST_ERRORS = (20.0, 45.0, 45.0)  # residuals are clipped here, so that a few wild ones do not make the noise
 LEAST_NOISE = (3.0, 4.0, 4.0)  # a fit flatters itself, and rooms change
+LEVEL_DEG = 8.0
 POOR_FIT_DEG = 28.0
 
 
@@ -131,12 +132,22 @@ def _fit_orientation(entered: Anchor, sample: _Sample) -> Tuple[Anchor, Optional
     other_cost, other = min((_refine(other, sample) for other in others[:3]), key=lambda pair: pair[0])
     if other_cost < CLEARLY_BETTER * cost:
         fitted = other
+    fitted = _levelled(fitted, entered)
     azimuth_deg, elevation_deg = sample.noise(fitted)
     fitted = fitted._replace(azimuth_noise_deg=azimuth_deg, elevation_noise_deg=elevation_deg)
     if (azimuth_deg or 0) > POOR_FIT_DEG:
         unturned = fitted._replace(yaw_deg=entered.yaw_deg, pitch_deg=entered.pitch_deg, roll_deg=entered.roll_deg)
         return unturned, "fits the survey in no orientation. Check its position_m, its angles and its receiver's port"
     return fitted, _describe(entered, fitted)
+
+
+def _levelled(fitted: Anchor, entered: Anchor) -> Anchor:
+    """An anchor that nearly faces the floor, made to face it exactly. A slight tilt would turn yaw and roll wild."""
+    if abs(fitted.pitch_deg) < 90 - LEVEL_DEG:
+        return fitted
+    forward, up = np.array([0, 0, np.sign(fitted.pitch_deg)]), fitted.axes[2] * [1, 1, 0]
+    up /= np.linalg.norm(up)
+    return fitted._replace(roll_deg=entered.roll_deg).with_axes(np.array([forward, np.cross(forward, up), up]))
 
 
 def _describe(entered: Anchor, fitted: Anchor) -> Optional[str]:

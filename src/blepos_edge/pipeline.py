@@ -15,6 +15,7 @@ from blepos_edge.recording import Recording
 from blepos_edge.reports import NO_REPORTS, Reports, join_reports, make_reports
 from blepos_edge.site import Site
 from blepos_edge.site.outline import confine
+from blepos_edge.tracking.anchors import AnchorHealth
 from blepos_edge.tracking.kalman import Tracker
 from blepos_edge.tracking.presence import Presence
 from blepos_edge.tracking.zones import Zones
@@ -51,6 +52,7 @@ class Pipeline:
         self._history = History(self.tags.capacity, len(site.anchors))
         self._geometry = geometry.Geometry(site, self.tags)
         self._tracker = Tracker(self.tags)
+        self.anchor_health = AnchorHealth(site, self.tags)
         self._zones = Zones(site, self.tags.capacity)
         self.presence = Presence(self.tags, self._history, self._zones, site.positioning.absent_after_s)
         self._next_expiry_s = -math.inf
@@ -66,7 +68,12 @@ class Pipeline:
         slots = self.tags.assign(reports.tag)
         if slots.min(initial=0) < 0:
             slots, reports = slots[slots >= 0], reports.take(slots >= 0)
-        return self._locate(self._history.add(slots, reports)) if reports.size else NO_POSITIONS
+        if not reports.size:
+            return NO_POSITIONS
+        window = self._history.add(slots, self.anchor_health.screen(reports))
+        positions = self._locate(window)
+        self.anchor_health.observe(reports, window, positions.place_m, self._geometry.power_db)
+        return positions
 
     def warm_up(self) -> None:
         """Compile or load every kernel now, and not in the first window. Leaves no trace in the results."""

@@ -10,6 +10,7 @@ from blepos_edge.errors import UserError
 from blepos_edge.evaluation import Scores
 from blepos_edge.files import replacing
 from blepos_edge.site import Site
+from blepos_edge.site.grid import Grid
 
 FORMATS = ("png", "svg", "pdf")
 
@@ -53,18 +54,15 @@ def plot_errors(site: Site, method: str, scores: Dict[str, Scores], path: Path) 
     save(figure, path)
 
 
-def plot_error_map(site: Site, title: str, scores: Scores, cell_m: float, path: Path) -> None:
-    """The mean error by where the tag truly was."""
-    low_m, high_m = site.outline_m.min(axis=0), site.outline_m.max(axis=0)
-    edges_m = [np.linspace(low, high, max(round((high - low) / cell_m), 1) + 1) for low, high in zip(low_m, high_m)]
-    x_m, y_m = scores.truth_m.T
-    totals_m, counts = (np.histogram2d(x_m, y_m, edges_m, weights=weights)[0] for weights in (scores.error_m, None))
+def plot_error_map(site: Site, title: str, scores: Scores, grid: Grid, path: Path) -> None:
+    """The mean error by the cell in which the tag truly was."""
+    cells, count = grid.cells(scores.truth_m), grid.shape[0] * grid.shape[1]
+    means_m = np.ma.divide(np.bincount(cells, scores.error_m, count), np.bincount(cells, minlength=count))
+    x_m, y_m = grid.centres_m().T.reshape(2, *grid.shape)
     figure = Figure(figsize=(9, 6))
     axes = figure.subplots()
-    mesh = axes.pcolormesh(
-        *edges_m, (np.ma.masked_where(counts == 0, totals_m) / np.maximum(counts, 1)).T, vmin=0, cmap="YlOrRd"
-    )
+    mesh = axes.pcolormesh(x_m, y_m, means_m.reshape(grid.shape), vmin=0, cmap="YlOrRd", shading="nearest")
     draw_site(axes, site)
-    axes.set_title(title, pad=18)
+    axes.set_title(title, pad=20)
     figure.colorbar(mesh, ax=axes, label="mean error (m)", shrink=0.8, pad=0.08)
     save(figure, path)

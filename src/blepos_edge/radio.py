@@ -1,6 +1,6 @@
 """The radio model: what an anchor should measure for a tag at a place, and how far off it usually is."""
 
-from typing import Any, Sequence
+from typing import Any, Sequence, Union
 
 import numpy as np
 
@@ -20,7 +20,7 @@ def wrap_deg(angle_deg: Any) -> Any:
     return (angle_deg + 180.0) % 360.0 - 180.0
 
 
-def expected(anchors: Sequence[Anchor], places_m: np.ndarray, height_m: float) -> np.ndarray:
+def expected(anchors: Sequence[Anchor], places_m: np.ndarray, height_m: Union[float, np.ndarray]) -> np.ndarray:
     """Error-free measurements for tags at (places, 2), as (places, anchors, 3). Angles are NaN where there are none."""
     tags_m = np.column_stack([places_m, np.full(len(places_m), height_m)])
     measured = np.full((len(places_m), len(anchors), 3), np.nan, np.float32)

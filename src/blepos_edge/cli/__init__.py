@@ -19,7 +19,8 @@ COMMANDS = {
     "record": "record reports, with the true place for a survey",
     "doctor": "check each link from the ports to the broker, and say what to fix",
     "engine": "build, check and time a model's TensorRT engines",
-    "simulate": "write a simulated survey of a site",
+    "map": "serve a live map of the site",
+    "simulate": "simulate a site: a survey, a map of the error to expect, or live receivers",
     "demo": "run a simulated room through the real daemon and a broker",
 }
 

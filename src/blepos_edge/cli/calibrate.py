@@ -4,7 +4,6 @@ example: blepos calibrate site.toml survey.csv --out calibrated.toml
 """
 
 import argparse
-import os
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from blepos_edge.errors import UserError
 from blepos_edge.evaluation import join_scores, load_survey, score
 from blepos_edge.files import refuse_overwrite, replacing
 from blepos_edge.site import Anchor, load_site
-from blepos_edge.site.file import read_document
+from blepos_edge.site.file import make_paths_absolute, read_document
 from blepos_edge.surveys import readings, stretches
 
 FITTED_KEYS = Anchor._fields[Anchor._fields.index("yaw_deg") : Anchor._fields.index("elevation_noise_deg") + 1]
@@ -46,9 +45,8 @@ def main(args: argparse.Namespace) -> None:
             if getattr(fit.anchor, key) != getattr(entered, key):
                 table[key] = round(getattr(fit.anchor, key), 2 if key == "path_loss_exponent" else 1) + 0.0
         print(entered.id.ljust(width), *(str(table.get(key, "")).rjust(len(key)) for key in FITTED_KEYS), sep="  ")
-    model = site.positioning.model
-    if model and args.out.resolve().parent != args.site.resolve().parent:
-        document["positioning"]["model"] = os.path.abspath(str(model))  # it was relative to the old file
+    if args.out.resolve().parent != args.site.resolve().parent:
+        make_paths_absolute(document, args.site)
     with replacing(args.out) as file:
         file.write(tomlkit.dumps(document).encode())
 

@@ -1,5 +1,7 @@
 """Run a simulated room through pseudo-terminals, the real daemon and a broker, and print the positions that arrive.
 
+It also serves the live map, and prints its address.
+
 example: blepos demo --seconds 10
 """
 
@@ -18,18 +20,19 @@ from typing import Any, Dict, Iterator
 
 from blepos_edge.cli import options
 from blepos_edge.errors import UserError
+from blepos_edge.map.server import DEFAULT_PORT, serving
 from blepos_edge.mqtt.connection import Connection
 from blepos_edge.mqtt.messages import Topics
 from blepos_edge.simulation.broker import LOOPBACK, embedded_broker
+from blepos_edge.simulation.live import advertise_for_ever
 from blepos_edge.simulation.rig import EXAMPLE_SITE, Rig
 from blepos_edge.simulation.room import Room
-from blepos_edge.simulation.walks import simulate
+from blepos_edge.site import Site
 
 log = logging.getLogger(__name__)
 
-RATE_HZ = 5.0
+RATE_HZ, SPEED_M_S = 5.0, 0.8
 CONNECT_LIMIT_S = 5.0
-ROUTE_S = 600.0  # the tags get new routes this often
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,11 +62,11 @@ def _broker(address: str) -> Iterator[Dict[str, Any]]:
             yield {"host": LOOPBACK, "port": embedded_port}
 
 
-def _walk_about(rig: Rig) -> None:
-    for seed in range(sys.maxsize):
-        start_s = time.monotonic()
-        for part in simulate(Room(rig.site), ROUTE_S, len(rig.site.tags), RATE_HZ, seed=seed):
-            rig.play(rig.script(part.reports), start_s)
+def _serve_map(stack: contextlib.ExitStack, site: Site) -> str:
+    try:
+        return stack.enter_context(serving(site, DEFAULT_PORT))
+    except UserError:  # that port is taken
+        return stack.enter_context(serving(site, 0))
 
 
 def main(args: argparse.Namespace) -> None:
@@ -79,14 +82,19 @@ def main(args: argparse.Namespace) -> None:
         if not subscriber.wait_until_up(CONNECT_LIMIT_S):
             raise UserError(f"broker {subscriber.address} does not answer. Start it, or leave --broker out.")
         log.info("a simulated room, with positions on %s; the first start compiles for a while", topic)
+        address = _serve_map(stack, rig.site)
+        log.info("the map is at %s", address)
 
         daemon = stack.enter_context(subprocess.Popen([sys.executable, "-m", "blepos_edge", "run", str(rig.site.path)]))
         stack.callback(daemon.terminate)
-        threading.Thread(target=_walk_about, args=(rig,), name="tags", daemon=True).start()
+        tags = (rig, Room(rig.site), len(rig.site.tags), RATE_HZ, SPEED_M_S)
+        threading.Thread(target=advertise_for_ever, args=tags, name="tags", daemon=True).start()
         end_s = float("inf")  # the seconds count from the first position
         while time.monotonic() < end_s:
             if daemon.poll() is not None:
                 raise UserError(f"the daemon ended with status {daemon.returncode}; its log is above.")
             with contextlib.suppress(queue.Empty):
                 print(payloads.get(timeout=0.2).decode(), flush=True)
+                if sys.stdout.isatty():  # keeps the address in sight, below the scrolling positions
+                    print(f"The map is at {address}", end="\r", flush=True)
                 end_s = min(end_s, time.monotonic() + args.seconds)

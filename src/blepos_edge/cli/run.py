@@ -5,11 +5,16 @@ example: blepos run site.toml --model lab.onnx
 
 import argparse
 import faulthandler
+import fcntl
 import logging
 import signal
+import sys
+from pathlib import Path
+from typing import IO
 
 from blepos_edge.cli import options
 from blepos_edge.daemon import Daemon
+from blepos_edge.errors import UserError
 from blepos_edge.service import BackgroundLog
 from blepos_edge.site import load_site
 
@@ -19,13 +24,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
 
 
+def _lock(path: Path) -> IO[bytes]:
+    """Hold the site file for as long as this process lives, however it ends."""
+    file = path.open("rb")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError as error:
+        raise UserError(
+            f"{path}: another `blepos run` has it. Stop that first: sudo systemctl stop blepos-edge"
+        ) from error
+    return file
+
+
 def main(args: argparse.Namespace) -> None:
     site = load_site(args.site)
     options.need_receivers_and_tags(site)
     faulthandler.enable()  # the watchdog's SIGABRT then shows where each thread was stuck
     log_handler = BackgroundLog()
     logging.getLogger().handlers = [log_handler]
-    daemon = Daemon(site, options.model_path(args, site), log_handler)
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, daemon.stop)
-    daemon.run()
+    with _lock(args.site):
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # while it starts, there is nothing to tidy up
+        daemon = Daemon(site, options.model_path(args, site), log_handler)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, daemon.stop)
+        daemon.run()

@@ -24,12 +24,16 @@ class Topics:
     def __init__(self, site: Site) -> None:
         self.root = f"{site.mqtt.topic_prefix}/{site.name}"
         self.status, self.health = f"{self.root}/status", f"{self.root}/health"
+        self.daemon_summary = f"{self.root}/summary"
 
     def position(self, tag: str) -> str:
         return f"{self.root}/tags/{tag}/position"
 
     def state(self, tag: str) -> str:
         return f"{self.root}/tags/{tag}/state"
+
+    def summary(self, tag: str) -> str:
+        return f"{self.root}/tags/{tag}/summary"
 
 
 def position_payloads(site: Site, positions: Positions, epoch_s: float = 0.0) -> List[str]:

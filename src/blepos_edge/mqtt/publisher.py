@@ -2,8 +2,10 @@
 
 import collections
 import contextlib
+import logging
+import math
 import time
-from typing import Any, Deque, Optional, Sequence, Tuple
+from typing import Any, Deque, Optional, Sequence
 
 from paho.mqtt.client import MQTTMessage, MQTTMessageInfo
 
@@ -11,9 +13,11 @@ from blepos_edge.mqtt.connection import Connection
 from blepos_edge.mqtt.messages import OFFLINE, ONLINE, Topics
 from blepos_edge.site import Site
 
-MAX_UNSENT_S = 0.3  # positions are dropped while older ones have waited this long to be sent
+log = logging.getLogger(__name__)
+
+MAX_BEHIND_S = 1.0  # positions are dropped while the broker is this far behind
 MAX_UNACKNOWLEDGED = 200  # retained messages in flight; the rest wait here, where a newer one replaces an older
-MAX_LEFTOVERS = 10_000
+MAX_LEFTOVERS = 20_000
 FAREWELL_S = 2.0
 
 
@@ -28,17 +32,21 @@ class Publisher:
     def __init__(self, site: Site) -> None:
         self.topics = Topics(site)
         self.connection = Connection(site.mqtt, f"{site.mqtt.topic_prefix}-{site.name}")
-        self.unsent_count = 0  # messages dropped because the broker was away or slow
+        self.unsent_count = 0  # messages dropped because the broker was away or behind
         self._client = self.connection.client
         self._client.will_set(self.topics.status, OFFLINE, qos=1, retain=True)
         self._client.max_inflight_messages_set(0)
+        self._client.on_unsubscribe = self._note_caught_up
         self._session = 0
+        self._asked_s, self._behind = math.inf, False  # when the broker was asked to confirm, if it has not yet
         self._retained = {self.topics.status: ONLINE}  # all that the broker should hold
         self._due: "collections.OrderedDict[str, None]" = collections.OrderedDict()
         self._unacknowledged: Deque[MQTTMessageInfo] = collections.deque()
-        self._bursts: Deque[Tuple[float, MQTTMessageInfo]] = collections.deque()  # the last message of each
         self._leftovers: Deque[str] = collections.deque(maxlen=MAX_LEFTOVERS)
-        self.connection.subscribe(self.topics.state("+"), self._note_retained)
+        self._status_is_wrong = False
+        self.connection.subscribe(self.topics.status, self._note_status)
+        for topic in (self.topics.state("+"), self.topics.summary("+")):
+            self.connection.subscribe(topic, self.note_retained)
 
     def __enter__(self) -> "Publisher":
         self.connection.start()
@@ -54,14 +62,26 @@ class Publisher:
                     self.connection.close()
 
     def send(self, topics: Sequence[str], payloads: Sequence[str]) -> None:
-        """Publish at QoS 0 now, or not at all."""
-        now_s, bursts = time.monotonic(), self._bursts
-        while bursts and _is_settled(bursts[0][1]):
-            bursts.popleft()
-        if not self.connection.up or (bursts and now_s - bursts[0][0] > MAX_UNSENT_S):
+        """Publish at QoS 0 now, or not at all.
+
+        QoS 0 has no acknowledgement, and buffers would hide a frozen broker for minutes and then deliver a stale burst.
+        So a burst is followed by an UNSUBSCRIBE that changes nothing, whose answer shows how far the broker is.
+        """
+        self._follow_session()
+        now_s = time.monotonic()
+        behind = now_s - self._asked_s > MAX_BEHIND_S
+        if behind != self._behind and self.connection.up:
+            self._behind = behind
+            news = "it is not keeping up, so positions are dropped" if behind else "it has caught up"
+            log.log(logging.WARNING if behind else logging.INFO, "broker %s: %s", self.connection.address, news)
+        if behind or not self.connection.up:
             self.unsent_count += len(payloads)
-        elif payloads:
-            bursts.append((now_s, list(map(self._client.publish, topics, payloads))[-1]))
+            return
+        for topic, payload in zip(topics, payloads):
+            self._client.publish(topic, payload)
+        if self._asked_s == math.inf:
+            self._asked_s = now_s
+            self._client.unsubscribe(self.topics.health)
 
     def retain(self, topic: str, payload: Optional[str]) -> None:
         """Have the broker hold a payload from the next `flush` on, across its restarts too. None clears the topic."""
@@ -71,26 +91,38 @@ class Publisher:
             self._due.pop(topic, None)
             self._leftovers.append(topic)
 
+    def resend(self) -> None:
+        """Make every retained message due again, in the order in which they were first retained."""
+        self._due = collections.OrderedDict.fromkeys(self._retained)
+
     def flush(self) -> None:
         """Send the retained messages that are due. Call it once a window."""
         if not self.connection.up:
             return
-        if self._session != self.connection.session:
-            self._session = self.connection.session
-            self._due = collections.OrderedDict.fromkeys(self._retained)
-            self._bursts.clear()
+        self._follow_session()
+        if self._status_is_wrong:
+            self._status_is_wrong, self._due[self.topics.status] = False, None
         while self._unacknowledged and _is_settled(self._unacknowledged[0]):
             self._unacknowledged.popleft()
         while (self._due or self._leftovers) and len(self._unacknowledged) < MAX_UNACKNOWLEDGED:
-            if self._leftovers:
-                topic = self._leftovers.popleft()
-                if topic in self._retained:
-                    continue
-            else:
-                topic, _ = self._due.popitem(last=False)
-            self._unacknowledged.append(self._client.publish(topic, self._retained.get(topic), qos=1, retain=True))
+            topic = self._leftovers.popleft() if self._leftovers else None
+            if topic not in self._retained:
+                topic = topic or self._due.popitem(last=False)[0]
+                self._unacknowledged.append(self._client.publish(topic, self._retained.get(topic), qos=1, retain=True))
 
-    def _note_retained(self, message: MQTTMessage) -> None:
-        """Find what an earlier run left on the broker, so that topics of tags that are gone get cleared."""
+    def note_retained(self, message: MQTTMessage) -> None:
+        """Have a topic that an earlier run left on the broker cleared, unless this run retains it too."""
         if message.retain and message.payload:
             self._leftovers.append(message.topic)
+
+    def _follow_session(self) -> None:
+        if self._session != self.connection.session:
+            self._session, self._asked_s, self._behind = self.connection.session, math.inf, False
+            self.resend()
+
+    def _note_caught_up(self, *_: Any) -> None:
+        self._asked_s = math.inf
+
+    def _note_status(self, message: MQTTMessage) -> None:
+        """The will of an earlier connection can reach the broker after this one has said `online`."""
+        self._status_is_wrong |= not message.retain and message.payload == OFFLINE.encode()

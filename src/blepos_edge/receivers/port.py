@@ -133,4 +133,4 @@ class Port:
                         f"{error}. Check the port's name, and that it is a serial port or a bridge",
                     )
                 )
-            self._closing.wait(RETRY_S)
+            time.sleep(RETRY_S)  # on Python 3.6 an Event's time-out follows the wall clock, which can jump

@@ -5,6 +5,7 @@ Their bytes are spelt out here and not taken from the decoders, so that a mistak
 
 import abc
 import math
+import re
 import struct
 import zlib
 from typing import Dict, List, Sequence, Set, Tuple, Type
@@ -66,7 +67,8 @@ def advertise(tag_id: str) -> Tuple[bytes, bytes]:
         return address, flags + b"\x1a\xff\x4c\x00\x02\x15" + identity + b"\xc5"
     if len(parts) == 2:
         return address, flags + b"\x03\x03\xaa\xfe\x17\x16\xaa\xfe\x00\xee" + bytes.fromhex("".join(parts)) + b"\0\0"
-    return bytes.fromhex(tag_id.rjust(12, "0"))[::-1], flags
+    is_address = re.fullmatch("[0-9a-f]{1,12}", tag_id)
+    return bytes.fromhex(tag_id.rjust(12, "0"))[::-1] if is_address else address, flags
 
 
 def _rssi_byte(measured: Sequence[float]) -> bytes:

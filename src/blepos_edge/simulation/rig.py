@@ -13,11 +13,12 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 import numpy as np
 import tomlkit
 
+from blepos_edge.files import replacing
 from blepos_edge.receivers.protocols import DECODERS
 from blepos_edge.reports import Reports
 from blepos_edge.simulation.boards import BOARDS
 from blepos_edge.site import Receiver, load_site
-from blepos_edge.site.file import read_document
+from blepos_edge.site.file import make_paths_absolute, read_document
 
 EXAMPLE_SITE = Path(__file__).with_name("demo.toml")
 MAX_QUEUE_S = 0.1  # a board whose link is full keeps this much waiting, and drops the rest
@@ -78,10 +79,11 @@ class Rig:
     tables: replace the site file's tables of the same names, except that `positioning` is merged.
     """
 
+    FIRST_LINE = "# Written by blepos for simulated receivers, and written again each time that they start.\n"
+
     def __init__(self, site_path: Path, folder: Path, **tables: Any) -> None:
         original, document = load_site(site_path), read_document(site_path).unwrap()
-        if original.positioning.model:
-            document["positioning"]["model"] = str(original.positioning.model.resolve())
+        make_paths_absolute(document, site_path)
         document.setdefault("positioning", {}).update(tables.pop("positioning", {}))
         document.update(tables)
         document["tag"] = document.get("tag") or [{"id": "*"}]
@@ -92,7 +94,8 @@ class Rig:
         self.ports = [SimulatedPort(folder / f"port{number}") for number in range(len(document["receiver"]))]
         for receiver, port in zip(document["receiver"], self.ports):
             receiver["port"] = str(port.link)
-        (folder / "site.toml").write_text(tomlkit.dumps(document), encoding="utf-8")
+        with replacing(folder / "site.toml") as file:
+            file.write((self.FIRST_LINE + tomlkit.dumps(document)).encode())
         self.site = load_site(folder / "site.toml")
         self.boards = [BOARDS[each.protocol](each, number) for number, each in enumerate(self.site.receivers)]
         self._closing = threading.Event()

@@ -52,15 +52,21 @@ def tag_ids(site: Site, count: int) -> List[bytes]:
 
 
 def walk(
-    room: Room, ids: Sequence[bytes], routes: Sequence[Route], seconds: float, rate_hz: float, rng: np.random.Generator
+    room: Room,
+    ids: Sequence[bytes],
+    routes: Sequence[Route],
+    seconds: float,
+    rate_hz: float,
+    rng: np.random.Generator,
+    stretch_s: float = 0.0,
 ) -> Iterator[Recording]:
-    """The survey of tags that follow their routes for `seconds`, a stretch at a time."""
+    """The survey of tags that follow their routes for `seconds`, a stretch at a time; by default, long ones."""
     site, tag_count = room.site, len(ids)
     listed = [site.tags.find(tag_id) for tag_id in ids]
     heights_m = np.array([site.tag_height_m if not tag or tag.height_m is None else tag.height_m for tag in listed])
     jitter_s = min(ADVERTISING_DELAY_S, 0.5 / rate_hz)
     next_s = rng.uniform(0, 1 / rate_hz, tag_count)
-    stretch_s = max(CHUNK_REPORTS / (tag_count * len(site.anchors)), 4) / rate_hz
+    stretch_s = stretch_s or max(CHUNK_REPORTS / (tag_count * len(site.anchors)), 4) / rate_hz
     for start_s in np.arange(0, seconds, stretch_s):
         end_s = min(start_s + stretch_s, seconds)
         intervals_s = (
@@ -81,9 +87,15 @@ def walk(
 
 
 def simulate(
-    room: Room, seconds: float, tag_count: int = 1, rate_hz: float = 10.0, speed_m_s: float = 0.8, seed: int = 0
+    room: Room,
+    seconds: float,
+    tag_count: int = 1,
+    rate_hz: float = 10.0,
+    speed_m_s: float = 0.8,
+    seed: int = 0,
+    stretch_s: float = 0.0,
 ) -> Iterator[Recording]:
     """The survey of tags that wander about the room, a stretch at a time."""
     rng = np.random.default_rng([seed, 1])
     routes = [wander(room.site.outline_m, seconds, speed_m_s, rng) for _ in range(tag_count)]
-    return walk(room, tag_ids(room.site, tag_count), routes, seconds, rate_hz, rng)
+    return walk(room, tag_ids(room.site, tag_count), routes, seconds, rate_hz, rng, stretch_s)

@@ -2,6 +2,8 @@
 
 import collections
 import difflib
+import os
+import re
 from pathlib import Path
 from typing import Any, Dict, Iterable, List
 
@@ -10,11 +12,21 @@ import voluptuous
 from tomlkit.exceptions import TOMLKitError
 
 from blepos_edge.errors import UserError
-from blepos_edge.site.layout import Anchor, Mqtt, Positioning, Receiver, Site, Zone
-from blepos_edge.site.schema import ANGLES_OF_PROTOCOL, MAX_ENTRIES, MAX_SPAN_M, PROTOCOL_OF_KEY, TABLES
+from blepos_edge.site.layout import Anchor, FloorPlan, HomeAssistant, Mqtt, Positioning, Receiver, Site, Zone
+from blepos_edge.site.schema import (
+    ANGLES_OF_PROTOCOL,
+    FILE_KEYS,
+    MAX_ENTRIES,
+    MAX_SPAN_M,
+    OPTIONAL_TABLES,
+    PROTOCOL_OF_KEY,
+    TABLES,
+)
 from blepos_edge.site.tags import Tag, TagList
 
 MAX_FILE_BYTES = 1_000_000
+TLS_PORT = 8883
+_TLS_FILES = ("ca_file", "cert_file", "key_file")
 _TITLE_KEY = {"anchor": "id", "receiver": "port", "tag": "id", "zone": "name"}  # what a message calls an entry by
 _SCHEMAS = {kind: voluptuous.Schema(keys) for kind, keys in TABLES.items()}
 
@@ -38,25 +50,36 @@ def read_document(path: Path) -> tomlkit.TOMLDocument:
         ) from error
 
 
+def make_paths_absolute(document: Any, path: Path) -> None:
+    """Make the document of the site file at `path` fit to be written into another folder."""
+    for table in document.values():
+        for key in FILE_KEYS:
+            if isinstance(table, dict) and key in table:
+                table[key] = os.path.abspath(str(path.parent / table[key]))
+
+
 def load_site(path: Path) -> Site:
     """The site that `path` describes. Raises UserError with every problem found."""
     checker = _Checker(read_document(path).unwrap())
     if checker.problems:
         count = len(checker.problems)
-        lines = [f"{path}: {problem}" for problem in checker.problems]
+        lines = [f"{path}: " + re.sub(r"://.*@", "://...@", problem) for problem in checker.problems]
         raise UserError("\n".join(lines + [f"{count} problem{'s' * (count > 1)} in {path}; nothing was started."]))
-    positioning = checker.tables["positioning"]
-    if "model" in positioning:
-        positioning["model"] = path.parent / positioning["model"]
+    tables = checker.tables
+    for table in tables.values():
+        table.update({key: path.parent / table[key] for key in FILE_KEYS if key in table})
+    mqtt = {"tls": any(key in tables["mqtt"] for key in _TLS_FILES), **tables["mqtt"]}
     return Site(
         path,
         anchors=tuple(Anchor(**entry) for entry in checker.entries["anchor"]),
         receivers=tuple(Receiver(**entry) for entry in checker.entries["receiver"]),
         tags=TagList([Tag(**entry) for entry in checker.entries["tag"]]),
         zones=tuple(Zone(**entry) for entry in checker.entries["zone"]),
-        positioning=Positioning(**positioning),
-        mqtt=Mqtt(**checker.tables["mqtt"]),
-        **checker.tables["site"],
+        positioning=Positioning(**tables["positioning"]),
+        mqtt=Mqtt(**{"port": TLS_PORT, **mqtt} if mqtt["tls"] else mqtt),
+        home_assistant=HomeAssistant(**tables["home_assistant"]) if "home_assistant" in tables else None,
+        floor_plan=FloorPlan(**tables["floor_plan"]) if "floor_plan" in tables else None,
+        **tables["site"],
     )
 
 
@@ -80,13 +103,17 @@ class _Checker:
         self.problems = [
             f"{key}: unknown table or key. {_suggest(key, TABLES)}" for key in document if key not in TABLES
         ]
-        self.tables = {kind: self._table(kind, document.get(kind, {})) for kind in TABLES if kind not in MAX_ENTRIES}
+        single = [
+            kind for kind in TABLES if kind not in MAX_ENTRIES and (kind in document or kind not in OPTIONAL_TABLES)
+        ]
+        self.tables = {kind: self._table(kind, document.get(kind, {})) for kind in single}
         self.entries = {kind: self._entries(kind, document.get(kind, [])) for kind in MAX_ENTRIES}
         if not document.get("anchor"):
             self.problems.append("there are no anchors. Add an [[anchor]] table with id and position_m for each.")
         self._check_anchors()
         self._check_receivers()
         self._check_tags()
+        self._check_mqtt(self.tables["mqtt"])
         self._check_unique("zone", "name")
 
     def _table(self, kind: str, table: Any) -> Table:
@@ -118,6 +145,8 @@ class _Checker:
                 message = f"unknown key. {_suggest(key, checks)}"
             elif key not in table:
                 message = f"missing. Add a line {key} = ... to this table."
+            elif kind == "mqtt":  # a value here may be, or hold, a password
+                message = re.sub(r", found .*", ".", message)
             self.problems.append(f"{place}{key}: {message}")
         return {key: None if key in errors else checks[key](value) for key, value in table.items()}
 
@@ -211,3 +240,10 @@ class _Checker:
                 )
             elif tag.get("name") and tag["name"] in unnamed_ids:
                 self._complain("tag", tag, "name", "this is the id of another tag. Choose another name.")
+
+    def _check_mqtt(self, mqtt: Table) -> None:
+        for key, needed in (("password_file", "username"), ("key_file", "cert_file")):
+            if key in mqtt and needed not in mqtt:
+                self.problems.append(f"mqtt.{needed}: missing. It goes with {key}.")
+        if mqtt.get("tls") is False and any(key in mqtt for key in _TLS_FILES):
+            self.problems.append("mqtt.tls: it is false, but certificates are given. Remove one or the other.")

@@ -72,6 +72,7 @@ class Positioning(NamedTuple):
     backend: str = "auto"
     window_ms: float = 100.0
     absent_after_s: float = 30.0
+    askew_after_s: float = 120.0
 
     @property
     def window_s(self) -> float:
@@ -84,6 +85,22 @@ class Mqtt(NamedTuple):
     topic_prefix: str = "blepos"
     keepalive_s: int = 15
     health_every_s: float = 2.0
+    username: Optional[str] = None
+    password_file: Optional[Path] = None
+    tls: bool = False
+    ca_file: Optional[Path] = None
+    cert_file: Optional[Path] = None
+    key_file: Optional[Path] = None
+
+
+class HomeAssistant(NamedTuple):
+    discovery_prefix: str = "homeassistant"
+    every_s: float = 10.0
+
+
+class FloorPlan(NamedTuple):
+    image: Path
+    corners_m: Optional[np.ndarray] = None  # of the image: bottom left, top right. None: those of the outline's box
 
 
 class Site(NamedTuple):
@@ -97,6 +114,8 @@ class Site(NamedTuple):
     zones: Tuple[Zone, ...] = ()
     positioning: Positioning = Positioning()
     mqtt: Mqtt = Mqtt()
+    home_assistant: Optional[HomeAssistant] = None
+    floor_plan: Optional[FloorPlan] = None
 
     @property
     def anchor_ids(self) -> List[str]:

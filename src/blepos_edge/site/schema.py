@@ -17,6 +17,9 @@ BACKENDS = ("auto", "tensorrt", "onnxruntime")
 PROTOCOL_OF_KEY = {"board_id": "ublox", "board": "silabs", "cte": "silabs", "spacing_mm": "silabs"}
 ANGLES_OF_PROTOCOL = {"ublox": ("direct", "spherical"), "silabs": ("polar",), "text": ANGLE_CONVENTIONS}
 
+FILE_KEYS = ("model", "password_file", "ca_file", "cert_file", "key_file", "image")  # relative to the site file
+OPTIONAL_TABLES = ("home_assistant", "floor_plan")  # which switch something on by being there
+
 MAX_ENTRIES = {"anchor": 128, "receiver": 256, "tag": 4096, "zone": 256}
 MAX_CORNERS = 500
 MAX_SPAN_M = 500
@@ -131,8 +134,17 @@ def outline(value: Any) -> np.ndarray:
     return corners
 
 
+def corners(value: Any) -> np.ndarray:
+    if not (
+        isinstance(value, list) and len(value) == 2 and all(_is_point(p, 2) for p in value) and np.less(*value).all()
+    ):
+        raise _wrong("where the image's bottom left and top right lie", value, "For example [[-1, -1], [9, 6]].")
+    return np.array(value, float)
+
+
 _height = number(0, MAX_HEIGHT_M)
 _turn = number(-360, 360)
+_topic = text(r"[\w.-]{1,64}(/[\w.-]{1,64}){0,7}", "levels of letters, digits, _, . and -, joined by /")
 
 TABLES: Dict[str, Dict[Any, Check]] = {
     "site": {Required("name"): name, Required("outline_m"): outline, Required("tag_height_m"): _height},
@@ -170,12 +182,30 @@ TABLES: Dict[str, Dict[Any, Check]] = {
         "backend": one_of(BACKENDS),
         "window_ms": number(10, 250),
         "absent_after_s": number(0.5, 86_400),
+        "askew_after_s": number(2, 86_400),
     },
     "mqtt": {
-        "host": text(r"[A-Za-z0-9._:%-]{1,253}", "a host's name or address alone", "The port has a key of its own."),
+        "host": text(
+            r"[A-Za-z0-9._:%-]{1,253}",
+            "a host's name or address alone",
+            "The port, username and password_file have keys of their own.",
+        ),
         "port": number(1, 65535, int),
-        "topic_prefix": text(r"[\w.-]{1,64}(/[\w.-]{1,64}){0,7}", "levels of letters, digits, _, . and -, joined by /"),
+        "topic_prefix": _topic,
         "keepalive_s": number(1, 3600, int),
         "health_every_s": number(0.1, 3600),
+        "username": label,
+        "password_file": file_name,
+        "tls": flag,
+        "ca_file": file_name,
+        "cert_file": file_name,
+        "key_file": file_name,
+    },
+    "home_assistant": {"discovery_prefix": _topic, "every_s": number(1, 86_400)},
+    "floor_plan": {
+        Required("image"): text(
+            r"(?i)[^\x00-\x1f]+\.(png|jpe?g|webp|svg)", "the name of a .png, .jpg, .webp or .svg file"
+        ),
+        "corners_m": corners,
     },
 }

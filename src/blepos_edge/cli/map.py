@@ -1,0 +1,32 @@
+"""Serve a live map of a site, fed from its MQTT broker. It runs on the Jetson or on any other computer.
+
+example: blepos map site.toml
+"""
+
+import argparse
+import contextlib
+import signal
+
+from blepos_edge.cli import options
+from blepos_edge.map.server import DEFAULT_PORT, serving
+from blepos_edge.site import load_site
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_site(parser)
+    parser.add_argument(
+        "--port", type=options.within(0, 65535, int), default=DEFAULT_PORT, metavar="N", help="(default: %(default)s)"
+    )
+    parser.add_argument(
+        "--bind",
+        default="127.0.0.1",
+        metavar="ADDRESS",
+        help="0.0.0.0 shows the map to the whole network (default: this machine alone)",
+    )
+
+
+def main(args: argparse.Namespace) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), serving(load_site(args.site), args.port, args.bind) as address:
+        print(f"The map is at {address}", flush=True)
+        signal.pause()
