@@ -98,8 +98,7 @@ class Process:
 
     def cpu_s(self) -> float:
         """The CPU time of all its threads, as the kernel counts it."""
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return time.clock_gettime(~self.process.pid << 3 | 2)  # the id that clock_getcpuclockid(3) would give
 
     def counts(self) -> Dict[str, int]:
         return {

@@ -5,6 +5,8 @@ It runs from the moment a report is written to its port until a subscriber in an
 position that includes it, so it includes the wait for the window to close. The exit status is 1 if the maximum
 reaches 500 ms or if any report gets no position.
 
+A row is marked as a stress test if its load is more than real links would carry at their baud rate.
+
 example: benchmarks/latency.py --site /etc/blepos/site.toml --tags 20
 """
 
@@ -16,17 +18,23 @@ import json
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 from harness import Daemon, Message, Mosquitto, Subscriber, describe_machine, run_main
+from models import FOLDER, METHODS, example_model
 
 from blepos_edge.cli import options
 from blepos_edge.errors import UserError
+from blepos_edge.receivers.protocols import DECODERS
 from blepos_edge.recording import join_recordings
+from blepos_edge.reports import Reports
+from blepos_edge.simulation.boards import BOARDS
 from blepos_edge.simulation.rig import EXAMPLE_SITE, Rig
 from blepos_edge.simulation.room import Impairments, Room
 from blepos_edge.simulation.walks import simulate
+from blepos_edge.site import Receiver, Site, load_site
+from blepos_edge.site.file import read_document
 
 LIMIT_MS = 500
 OUT_OF_STEP = 1.031  # tags advertise this much faster than asked, so that each drifts through the windows
@@ -52,21 +60,56 @@ def latencies_ms(tags: List[str], written_s: np.ndarray, positions: List[Message
     return 1000 * (held_s - written_s)
 
 
-def measure(args: argparse.Namespace, tag_count: int) -> Dict[str, Any]:
+def steady_load(site: Site, seconds: float, tag_count: int, rate_hz: float) -> Reports:
+    """The reports of wandering tags, none of them lost."""
+    room = Room(site, impairments=Impairments(loss_share=0.0))
+    return join_recordings(list(simulate(room, seconds, tag_count, rate_hz * OUT_OF_STEP))).reports
+
+
+class Case(NamedTuple):
+    tag_count: int
+    model: Optional[str] = None  # the value for --model
+    protocol: Optional[str] = None  # for every anchor, instead of the site's receivers; its ports are held to its baud
+    window_ms: Optional[float] = None
+
+
+def line_rate_tags(protocol: str, rate_hz: float) -> int:
+    """How many tags nearly fill a link at the protocol's usual baud rate."""
+    frame = BOARDS[protocol](Receiver("", protocol), 0).frame(1.0, "000000000001", [-70, -10, -10])
+    return int(0.95 * DECODERS[protocol].baud / 10 / len(frame) / (rate_hz * OUT_OF_STEP))
+
+
+def changed_tables(site_path: Path, case: Case) -> Dict[str, Any]:
+    """The load is made of made-up addresses, and of the tags that carry receivers."""
+    document = read_document(site_path).unwrap()
+    riders = {receiver["tag"] for receiver in document.get("receiver", ()) if "tag" in receiver}
+    tables: Dict[str, Any] = {"tag": [{"id": tag} for tag in (*sorted(riders), "*")]}
+    if case.window_ms:
+        tables["positioning"] = {"window_ms": case.window_ms}
+    if case.protocol:
+        angles = {"angles": "polar"} if case.protocol == "silabs" else {}
+        tables["anchor"] = [{**anchor, **angles} for anchor in document["anchor"]]
+        tables["receiver"] = [{"protocol": case.protocol, "anchor": anchor["id"]} for anchor in document["anchor"]]
+    return tables
+
+
+def measure(args: argparse.Namespace, case: Case) -> Dict[str, Any]:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="blepos-latency-")))
         broker = stack.enter_context(Mosquitto(folder))
-        positioning = {"window_ms": args.window_ms} if args.window_ms else {}
-        rig = stack.enter_context(Rig(args.site, folder, mqtt=broker.table, tag=[], positioning=positioning))
-        room = Room(rig.site, impairments=Impairments(loss_share=0.0))
-        reports = join_recordings(list(simulate(room, args.seconds, tag_count, args.rate_hz * OUT_OF_STEP))).reports
-        script = rig.script(reports)
+        load_site(args.site)  # so that a mistake in it is reported against its own name
+        rig = stack.enter_context(Rig(args.site, folder, mqtt=broker.table, **changed_tables(args.site, case)))
+        reports = steady_load(rig.site, args.seconds, case.tag_count, args.rate_hz)
+        script = rig.script(reports, paced=bool(case.protocol))
         subscriber = stack.enter_context(Subscriber(rig.site.mqtt))
-        daemon = stack.enter_context(Daemon(rig.site.path, *(["--model", args.model] if args.model else [])))
+        daemon = stack.enter_context(Daemon(rig.site.path, *(["--model", case.model] if case.model else [])))
         daemon.wait_until_online(subscriber)
         problem = subscriber.next_health()["model_error"]
         if problem:
             raise UserError(problem)
+        if any(receiver.cte == "connectionless" for receiver in rig.site.receivers):
+            rig.play(script)  # once through, for the arrays to synchronise with every tag
+        before = subscriber.next_health()
         start_s, cpu_s = time.time(), daemon.cpu_s()
         written_s = rig.play(script)
         end_s, cpu_s = time.time(), daemon.cpu_s() - cpu_s
@@ -78,18 +121,21 @@ def measure(args: argparse.Namespace, tag_count: int) -> Dict[str, Any]:
     latency_ms = latencies_ms([tag.decode() for tag in reports.tag[sent].tolist()], written_s[sent], positions)
     arrived_ms = latency_ms[np.isfinite(latency_ms)]
     p50_ms, p99_ms, max_ms = np.percentile(arrived_ms if len(arrived_ms) else [0], [50, 99, 100]).tolist()
-    unread = max(len(latency_ms) - sum(receiver["reports"] for receiver in health["receivers"]), 0)
+    read, earlier = (sum(receiver["reports"] for receiver in each["receivers"]) for each in (health, before))
+    drops = {kind: count - before["drops"][kind] for kind, count in health["drops"].items()}
+    lost = max(len(latency_ms) - (read - earlier), 0) + drops["stale_reports"] + drops["unsent_messages"]
     return {
         "method": health["method"],
         "backend": health["backend"],
-        "tags": tag_count,
+        "protocol": "+".join(sorted({receiver.protocol for receiver in rig.site.receivers})),
+        "window_ms": rig.site.positioning.window_ms,
+        "tags": case.tag_count,
         "reports_per_s": len(latency_ms) / args.seconds,
         "p50_ms": p50_ms,
         "p99_ms": p99_ms,
         "max_ms": max_ms,
-        "missing": max(len(latency_ms) - len(arrived_ms), unread + health["drops"]["stale_reports"])
-        + health["drops"]["unsent_messages"],
-        "drops": health["drops"],
+        "missing": max(len(latency_ms) - len(arrived_ms), lost),
+        "drops": drops,
         "stage_ms": {stage: float(np.mean([h["stage_ms"][stage] for h in loaded])) for stage in health["stage_ms"]},
         "longest_read_gap_ms": max(h["longest_read_gap_ms"] for h in loaded),
         "cpu_us_per_report": 1e6 * cpu_s / len(latency_ms),
@@ -98,7 +144,7 @@ def measure(args: argparse.Namespace, tag_count: int) -> Dict[str, Any]:
 
 
 HEADING = (
-    "method         back end      tags  reports/s  p50 ms  p99 ms  max ms  missing  "
+    "method         back end     protocol      window ms   tags  reports/s  p50 ms  p99 ms  max ms  missing  "
     "decode/pipeline/publish ms  read gap ms"
 )
 
@@ -106,9 +152,17 @@ HEADING = (
 def format_row(row: Dict[str, Any]) -> str:
     stages = "/".join(f"{stage_ms:.1f}" for stage_ms in row["stage_ms"].values())
     return (
-        "{method:13}  {backend:11}  {tags:5d}  {reports_per_s:9.0f}  {p50_ms:6.1f}  {p99_ms:6.1f}  {max_ms:6.1f}  "
+        "{method:13}  {backend:11}  {protocol:12}  {window_ms:9.0f}  {tags:5d}  "
+        "{reports_per_s:9.0f}  {p50_ms:6.1f}  {p99_ms:6.1f}  {max_ms:6.1f}  "
         "{missing:7d}  {stages:>26}  {longest_read_gap_ms:11.1f}".format(stages=stages, **row)
-    ) + "  stress test: more than the links' baud carries" * row["stress_test"]
+    ) + "  stress test" * row["stress_test"]
+
+
+def every_case(args: argparse.Namespace) -> List[Case]:
+    models = filter(None, [example_model(method, args.models) for method in METHODS])
+    cases = [Case(tag_count, model) for model in models for tag_count in (1, 10, 100, 1000)]
+    cases += [Case(line_rate_tags(protocol, args.rate_hz), "none", protocol) for protocol in DECODERS]
+    return [*cases, Case(10, "none", window_ms=20)]
 
 
 def passes(row: Dict[str, Any]) -> bool:
@@ -135,13 +189,21 @@ def main() -> int:
         "--seconds", type=options.within(2, 600), default=20.0, metavar="N", help="of each row (default: 20)"
     )
     parser.add_argument("--window-ms", type=options.within(10, 250), metavar="N", help="instead of the site file's")
+    parser.add_argument(
+        "--all", action="store_true", help="every method with 1 to 1,000 tags, and every protocol at its line rate"
+    )
+    parser.add_argument(
+        "--models", type=Path, default=FOLDER, metavar="DIR", help="where --all keeps its models (default: %(default)s)"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows to this file")
     args = parser.parse_args()
     gc.disable()  # its pauses would count against the daemon
     print(f"Simulated receivers on pseudo-terminals; {describe_machine()}\n{HEADING}", flush=True)
     rows = []
-    for tag_count in args.tags:
-        rows.append(measure(args, tag_count))
+    for case in (
+        every_case(args) if args.all else [Case(count, args.model, None, args.window_ms) for count in args.tags]
+    ):
+        rows.append(measure(args, case))
         print(format_row(rows[-1]), flush=True)
     if args.json:
         args.json.write_text(json.dumps({"machine": describe_machine(), "rows": rows}, indent=1))

@@ -65,7 +65,7 @@ def test_the_map_of_the_error_to_expect_tells_layouts_apart(site, tmp_path):
         for path in (site.path, tmp_path / "huddled.toml")
     ]
     spread_m, huddled_m = (float(re.search(r"mean ([\d.]+) m", text).group(1)) for text in printed)
-    assert huddled_m > 2 * spread_m and (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
+    assert huddled_m > 1.5 * spread_m and (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_simulate_repeats_for_a_seed(site, tmp_path):

@@ -132,7 +132,7 @@ def test_run_carries_on_when_its_caches_cannot_be_written(live, tmp_path):
 
 
 def test_a_kernel_cache_that_a_power_cut_emptied_is_written_again(tmp_path):
-    program = "import numpy; from blepos_edge.site.outline import depths_m as d; print(d(numpy.eye(3, 2), numpy.zeros((1, 2))))"
+    program = "import numpy; from blepos_edge.site.outline import depths_m as d; d(numpy.eye(3, 2), numpy.eye(2))"
     for _ in range(2):
         subprocess.run(
             [sys.executable, "-c", program], env={**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}, check=True

@@ -18,7 +18,8 @@ PLAN = (
     '<svg xmlns="http://www.w3.org/2000/svg" width="12" height="8"><rect width="12" height="8" fill="#ff00ff"/></svg>'
 )
 COUNT_PIXELS = """([red, green, blue]) => {
-    const canvas = document.getElementById("floor"), {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+    const canvas = document.getElementById("floor");
+    const {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
     let count = 0, x = 0, y = 0;
     for (let at = 0; at < data.length; at += 4)
         if (data[at] === red && data[at + 1] === green && data[at + 2] === blue && data[at + 3] === 255)

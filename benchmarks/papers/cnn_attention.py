@@ -47,8 +47,8 @@ FILTERS = {  # changes to the settings of the distance filter and of the angle f
     "off": (dict(median_count=1, average_count=1), dict(process_scale=1e9)),
     "as written": ({}, dict(process_scale=1.0, control_input=True)),
     "without the control input": ({}, dict(process_scale=1.0)),
-    "and with Q / 1000 (the default)": ({}, {}),
-    "with the control input and Q / 1000": ({}, dict(control_input=True)),
+    "and with Q scaled down (the default)": ({}, {}),
+    "with the control input and Q scaled down": ({}, dict(control_input=True)),
 }
 TITLES = {
     "methods": "The four methods",
@@ -100,9 +100,16 @@ def prepare(site: Site, surveys: Sequence[Recording], tests: Sequence[Recording]
     return Data(site, settings, found.inputs, found.truth_m, found.stretch, found.stretch >= len(training))
 
 
-def figures(errors_m: np.ndarray) -> Row:
+def figures(errors_m: np.ndarray, run: np.ndarray) -> Row:
+    """Over all windows, in which a long run counts for more; and with every run counting alike."""
     shares = {f"within {limit_m} m %": round(100 * float(np.mean(errors_m <= limit_m))) for limit_m in (0.3, 0.4, 0.5)}
-    return {"mean m": float(errors_m.mean()), "RMSE m": float(np.sqrt(np.mean(errors_m**2))), **shares}
+    by_run_m = float(np.mean([errors_m[run == number].mean() for number in np.unique(run)]))
+    return {
+        "mean m": float(errors_m.mean()),
+        "mean of runs m": by_run_m,
+        "RMSE m": float(np.sqrt(np.mean(errors_m**2))),
+        **shares,
+    }
 
 
 def experiment(data: Data, method: str, effort: float, labels: Row, layers: Any = (), **learning: Any) -> List[Row]:
@@ -124,20 +131,24 @@ def experiment(data: Data, method: str, effort: float, labels: Row, layers: Any 
                 trainer.network(torch.from_numpy(halves.standardise(vectors[test]))).numpy()
                 + trainer.settings["centre_m"]
             )
-    return [{**labels, **figures(np.linalg.norm(places_m - data.truth_m[test], axis=1))}]
+    return [{**labels, **figures(np.linalg.norm(places_m - data.truth_m[test], axis=1), data.run[test])}]
 
 
 def as_deployed(site: Site, surveys: Sequence[Recording], tests: Sequence[Recording], effort: float) -> List[Row]:
     model = parse_model(Path("model"), train(CnnAttentionTrainer(site, effort=effort), surveys).onnx_bytes)
-    return [
-        {
-            "table": "methods",
-            "method": f"{name}, as deployed",
-            "split": HELD_OUT,
-            **figures(np.concatenate([score(site, each, test).error_m for test in tests])),
-        }
-        for name, each in (("full method", model), ("geometry", None))
-    ]
+    rows = []
+    for name, each in (("full method", model), ("geometry", None)):
+        errors_m = [score(site, each, test).error_m for test in tests]
+        run = np.repeat(np.arange(len(tests)), [len(part) for part in errors_m])
+        rows.append(
+            {
+                "table": "methods",
+                "method": f"{name}, as deployed",
+                "split": HELD_OUT,
+                **figures(np.concatenate(errors_m), run),
+            }
+        )
+    return rows
 
 
 def angle_jitter_deg(data: Data) -> float:
@@ -154,7 +165,7 @@ def main() -> int:
         raise UserError(f"{site.path}: no anchor gives angles, which this paper is about.")
     if not args.site:
         (site, surveys), (_, tests) = (without_anchors(site, group, [EAST_ANCHOR]) for group in (surveys, tests))
-    site, effort = with_fitted_path_loss(site, surveys), args.effort or (0.15 if args.quick else 0.7)
+    site, effort = with_fitted_path_loss(site, surveys), args.effort or (0.15 if args.quick else 0.6)
     data = prepare(site, surveys, tests)
     jobs = [partial(as_deployed, site, surveys, tests, args.effort or (0.3 if args.quick else 1.0))]
 

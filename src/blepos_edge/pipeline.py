@@ -72,7 +72,7 @@ class Pipeline:
             return NO_POSITIONS
         window = self._history.add(slots, self.anchor_health.screen(reports))
         positions = self._locate(window)
-        self.anchor_health.observe(reports, window, positions.place_m, self._geometry.power_db)
+        self.anchor_health.observe(reports, window, positions.place_m)
         return positions
 
     def warm_up(self) -> None:

@@ -19,6 +19,7 @@ STRETCH_COUNT = 25  # a survey is cut into at least this many stretches
 HELD_OUT_EVERY = 5
 MIN_SURVEY_WINDOWS = 100
 THIN_M = 2.0
+DRIFT = (1.5, 1.5, 2.0)  # of an anchor from one day to another; dB, and degrees
 SPELL_S = 10.0  # how often a varied copy changes its variations
 MAX_EXAMPLES = 250_000
 
@@ -71,7 +72,7 @@ def vary(stretch: Recording, anchor_count: int, rng: np.random.Generator) -> Rec
     reports = stretch.reports
     spell = ((reports.time_s - reports.time_s[0] + rng.uniform(0, SPELL_S)) // SPELL_S).astype(int)
     spells = spell[-1] + 1
-    offsets = rng.standard_normal((spells, anchor_count, 3)) * [1.5, 1.5, 2.0]  # dB, and degrees
+    offsets = rng.standard_normal((spells, anchor_count, 3)) * DRIFT
     offsets[..., RSSI] += rng.uniform(-10, 10, (spells, 1)) * (rng.random((spells, 1)) < 0.3)
     working = rng.random((spells, anchor_count)) > 0.08
     measured = (reports.measured + offsets[spell, reports.anchor]).astype(np.float32)

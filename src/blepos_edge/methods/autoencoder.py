@@ -36,7 +36,7 @@ class Autoencoder(LearnedMethod):
         scaled = (self._samples.update(window).reshape(-1, self.input_size) - low_dbm) / (high_dbm - low_dbm)
         return np.minimum(np.fmax(scaled, 0), 1)
 
-    def fixes(self, outputs: np.ndarray, geometry_fixes: np.ndarray) -> np.ndarray:
+    def fixes(self, inputs: np.ndarray, outputs: np.ndarray, geometry_fixes: np.ndarray) -> np.ndarray:
         """The mean and covariance of the cells, weighted by their probabilities."""
         x_m, y_m, xx_m2, xy_m2, yy_m2 = (outputs @ self._moments).T
         floor_m2 = self._settings["least_variance_m2"]

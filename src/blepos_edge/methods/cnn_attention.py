@@ -11,12 +11,13 @@ from blepos_edge.filters.angles import AngleFilter
 from blepos_edge.filters.distance import DistanceFilter
 from blepos_edge.fixes import COVARIANCE, FIX_COLUMNS, JITTER_S, PLACE
 from blepos_edge.history import RECENT_S, Window
-from blepos_edge.methods.learned import LearnedMethod, widen_by_disagreement
+from blepos_edge.methods.learned import LearnedMethod, hand_over, widen_by_disagreement
 from blepos_edge.reports import AZIMUTH, ELEVATION, RSSI
 from blepos_edge.site import Anchor
 
 FIX_JITTER_S = 0.3  # the filters have smoothed the inputs already
 DISAGREEMENT = 1.0  # it has seen only the surveyed paths, so it is doubted early
+SILENT_SHARES = (0.2, 0.6)  # of its inputs, beyond the survey's, over which geometry takes over
 MAX_DEVIATIONS = 4.0  # inputs are clipped here, as their products would otherwise swamp the convolutions
 
 
@@ -56,9 +57,10 @@ class CnnAttention(LearnedMethod):
     def inputs(self, window: Window) -> np.ndarray:
         return self.standardise(self.vectors(self.filtered(window)))
 
-    def fixes(self, outputs: np.ndarray, geometry_fixes: np.ndarray) -> np.ndarray:
+    def fixes(self, inputs: np.ndarray, outputs: np.ndarray, geometry_fixes: np.ndarray) -> np.ndarray:
         fixes = np.zeros((len(outputs), FIX_COLUMNS))
         fixes[:, PLACE] = outputs + np.array(self._settings["centre_m"])
         fixes[:, COVARIANCE], fixes[:, JITTER_S] = self._settings["covariance_m2"], FIX_JITTER_S
         widen_by_disagreement(fixes, geometry_fixes, DISAGREEMENT)
-        return fixes
+        silent_share = (inputs == 0).mean(axis=1) - self._settings["silent_share"]
+        return hand_over(fixes, geometry_fixes, np.interp(silent_share, SILENT_SHARES, [0, 1]))

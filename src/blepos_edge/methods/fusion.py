@@ -12,7 +12,7 @@ from blepos_edge.filters.means import FadingMeans
 from blepos_edge.fixes import FIX_COLUMNS, JITTER_S, LAG_S, MOVING, PLACE, VAR_X, VAR_Y
 from blepos_edge.history import COSINE, POWER, SINE, SOFT_DB, TILT, Window
 from blepos_edge.jit import kernel
-from blepos_edge.methods.learned import LearnedMethod, widen_by_disagreement
+from blepos_edge.methods.learned import LearnedMethod, hand_over, widen_by_disagreement
 from blepos_edge.reports import AZIMUTH, ELEVATION, RSSI
 from blepos_edge.site import Anchor
 
@@ -40,7 +40,7 @@ class Fusion(LearnedMethod):
     def inputs(self, window: Window) -> np.ndarray:
         return _inputs(window.slots, *self._means.update(window), self._usual_dbm, self._has_angles, self.input_size)
 
-    def fixes(self, outputs: np.ndarray, geometry_fixes: np.ndarray) -> np.ndarray:
+    def fixes(self, inputs: np.ndarray, outputs: np.ndarray, geometry_fixes: np.ndarray) -> np.ndarray:
         fixes = np.zeros((len(outputs), FIX_COLUMNS))
         fixes[:, PLACE] = outputs[:, OFFSET_M] + np.array(self._settings["centre_m"])
         spread_m = LEAST_SPREAD_M + np.exp(np.minimum(outputs[:, LOG_SPREAD], MAX_LOG_SPREAD))
@@ -50,8 +50,7 @@ class Fusion(LearnedMethod):
         widen_by_disagreement(fixes, geometry_fixes, DISAGREEMENT)
         # Geometry takes over where the nearest surveyed spot is further away than geometry is likely to be wrong.
         reach_m2 = geometry_fixes[:, VAR_X] + geometry_fixes[:, VAR_Y]
-        share = -np.expm1(-_squared_gaps_m2(fixes, self._spots_m) / reach_m2)
-        return fixes + share[:, None] * (geometry_fixes - fixes)
+        return hand_over(fixes, geometry_fixes, -np.expm1(-_squared_gaps_m2(fixes, self._spots_m) / reach_m2))
 
 
 @kernel

@@ -70,7 +70,6 @@ class Geometry:
         self._noise = radio.noise(site.anchors)
         self._means = FadingMeans(tags.capacity, len(site.anchors), (ANGLE_MEMORY_S, RSSI_MEMORY_S))
         self._state = np.zeros((tags.capacity, POWER_SEEN_S + 1))
-        self.power_db = self._state[:, POWER_DB]  # by slot
 
     def locate(self, window: Window) -> np.ndarray:
         """A fix for each tag of the window."""

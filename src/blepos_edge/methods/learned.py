@@ -29,8 +29,13 @@ class LearnedMethod(abc.ABC):
         """Fold a window into the history, and return the network's inputs: float32 (tags, input_size)."""
 
     @abc.abstractmethod
-    def fixes(self, outputs: np.ndarray, geometry_fixes: np.ndarray) -> np.ndarray:
+    def fixes(self, inputs: np.ndarray, outputs: np.ndarray, geometry_fixes: np.ndarray) -> np.ndarray:
         """Turn the network's outputs into fixes. `geometry_fixes` are those of `geometry` for the same tags."""
+
+
+def hand_over(fixes: np.ndarray, geometry_fixes: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Each fix, blended with a share of geometry's."""
+    return fixes + shares[:, None] * (geometry_fixes - fixes)
 
 
 def widen_by_disagreement(fixes: np.ndarray, geometry_fixes: np.ndarray, deviations: float) -> None:

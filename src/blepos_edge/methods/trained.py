@@ -29,10 +29,11 @@ class Trained:
         try:
             self._model_anchor = match_anchors(model, site)
             self.method = LEARNED_METHODS[card.method](card.anchors, card.settings, slot_count)
-            outputs = model.cpu.run(np.zeros((1, model.cpu.input_size), np.float32))
+            inputs = np.zeros((1, model.cpu.input_size), np.float32)
+            outputs = model.cpu.run(inputs)
             if (model.cpu.input_size, outputs.size) != (self.method.input_size, self.method.output_size):
                 raise ValueError("the network has another size")
-            if not np.isfinite(self.method.fixes(outputs, np.ones((1, FIX_COLUMNS)))).all():
+            if not np.isfinite(self.method.fixes(inputs, outputs, np.ones((1, FIX_COLUMNS)))).all():
                 raise ValueError("its output is not finite")
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise unusable(model.path, f"the model is damaged ({error})") from error
@@ -50,7 +51,8 @@ class Trained:
             rows, window = self._with_model_anchors(self._own_history, window)
         if not len(rows):
             return rows, geometry_fixes[rows]
-        return rows, self.method.fixes(self.network.run(self.method.inputs(window)), geometry_fixes[rows])
+        inputs = self.method.inputs(window)
+        return rows, self.method.fixes(inputs, self.network.run(inputs), geometry_fixes[rows])
 
     def _with_model_anchors(self, history: History, window: Window) -> Tuple[np.ndarray, Window]:
         history.forget(window.slots[np.isinf(window.elapsed_s)])

@@ -84,7 +84,8 @@ class Rig:
     def __init__(self, site_path: Path, folder: Path, **tables: Any) -> None:
         original, document = load_site(site_path), read_document(site_path).unwrap()
         make_paths_absolute(document, site_path)
-        document.setdefault("positioning", {}).update(tables.pop("positioning", {}))
+        if "positioning" in tables:
+            tables["positioning"] = {**document.get("positioning", {}), **tables["positioning"]}
         document.update(tables)
         document["tag"] = document.get("tag") or [{"id": "*"}]
         document["receiver"] = document.get("receiver") or [

@@ -25,8 +25,10 @@ LEARNING_RATE = 0.002  # at the paper's 0.01, training often stalls
 COPIES = 12
 
 # The paper counts samples. These spans are turned into counts at the survey's report rate.
-MEDIAN_S, AVERAGE_S, MAX_COUNT = 0.3, 0.7, 31
-PROCESS_SCALE = 1e-3
+MEDIAN_S, AVERAGE_S, MAX_COUNT = 0.3, 1.5, 63
+# Second differences of noisy angles are thousands of degrees a second squared, and the paper's Q is made from them.
+# It is scaled so that it stands for about this acceleration, that of a walker who passes an anchor.
+ACCELERATION_DEG_S2 = 60.0
 
 
 class SelfAttention(nn.Module):
@@ -108,7 +110,7 @@ def filter_settings(site: Site, parts: Sequence[Recording]) -> Dict[str, Any]:
         },
         "angle_filter": {
             "noise_deg2": noise_deg2.round(2).tolist(),
-            "process_scale": PROCESS_SCALE,
+            "process_scale": min(ACCELERATION_DEG_S2**2 * interval_s**4 / (6 * float(noise_deg2.mean())), 1.0),
             "control_input": False,
         },
     }
@@ -137,6 +139,7 @@ class CnnAttentionTrainer(Trainer):
             mean, scale = np.nanmean(vectors, axis=0), np.nanstd(vectors, axis=0)
         self.settings["input_mean"] = np.nan_to_num(mean).tolist()
         self.settings["input_scale"] = np.maximum(np.nan_to_num(scale, nan=1e9), 0.02).tolist()
+        self.settings["silent_share"] = float(np.isnan(vectors).mean())
         self.settings["centre_m"] = truth_m.mean(axis=0).tolist()
         self.input_size = vectors.shape[1]
         self.network = CnnAttentionNetwork(self.input_size, float(truth_m.std(axis=0).max()) + 0.1, **layers)

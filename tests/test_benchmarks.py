@@ -1,0 +1,60 @@
+"""The benchmarks run from end to end. Their figures are for people to read, and no time is asserted."""
+
+import csv
+import json
+import subprocess
+import sys
+
+import pytest
+from harness import ROOT
+from support import simulated
+
+from blepos_edge.recording import save_recording
+
+
+def run(script, *arguments):
+    subprocess.run([sys.executable, str(ROOT / "benchmarks" / script), *map(str, arguments)], check=True)
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_throughput_feeds_every_program_the_same_load(model_path, tmp_path):
+    options = ["--methods", "cnn-attention", "--tags", 5, "--seconds", 1, "--runs", 1, "--models", model_path.parent]
+    run("throughput.py", *options, "--json", tmp_path / "rows.json")
+    (row,) = json.loads((tmp_path / "rows.json").read_text())["rows"]
+    programs = [row[name] for name in ("daemon", "floor", "ordinary") if row[name]]
+    assert len(programs) >= 2 and all(each["us_per_report"] > 0 and each["messages_per_s"] > 0 for each in programs)
+
+
+def test_interfaces_times_every_decoder(tmp_path):
+    run("interfaces.py", "--only", "decoders", "--json", tmp_path / "rows.json")
+    assert len(json.loads((tmp_path / "rows.json").read_text())["rows"]) == 10
+
+
+@pytest.mark.parametrize("script, name, rows", [("cnn_attention.py", "methods", 10), ("autoencoder.py", "table2", 25)])
+def test_a_papers_comparisons_run_on_a_researchers_own_site(site, tmp_path, script, name, rows):
+    pytest.importorskip("torch")
+    save_recording(tmp_path / "survey.csv", [simulated(site, 60)], site.anchor_ids)
+    run(
+        f"papers/{script}",
+        "--quick",
+        "--effort",
+        0.001,
+        "--site",
+        site.path,
+        "--surveys",
+        tmp_path / "survey.csv",
+        "--out",
+        tmp_path,
+    )
+    assert len(table(tmp_path / f"{name}.csv")) == rows and (tmp_path / f"{name}.png").exists()
+
+
+def test_music_on_real_packets(sites, tmp_path):
+    run("papers/music.py", "--out", tmp_path)
+    ours, _, vendors = (
+        {key: float(value or 0) for key, value in list(row.items())[1:]} for row in table(tmp_path / "music.csv")
+    )
+    assert ours["kept %"] >= 90 and ours["azimuth deg"] <= 5.0 and ours["elevation deg"] < vendors["elevation deg"]
