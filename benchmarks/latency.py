@@ -15,6 +15,7 @@ import collections
 import contextlib
 import gc
 import json
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -197,6 +198,7 @@ def main() -> int:
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows to this file")
     args = parser.parse_args()
+    sys.setswitchinterval(0.0005)  # or the subscriber would make the load come in bursts
     gc.disable()  # its pauses would count against the daemon
     print(f"Simulated receivers on pseudo-terminals; {describe_machine()}\n{HEADING}", flush=True)
     rows = []

@@ -123,7 +123,8 @@ def main() -> int:
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures to this file")
     args, rows = parser.parse_args(), []
-    gc.disable()  # its pauses would make the load come in bursts
+    gc.disable()  # its pauses would make the load come in bursts, as would the subscriber's turns
+    sys.setswitchinterval(0.0005)
     models = {method: model for method, model in ((m, example_model(m, args.models)) for m in args.methods) if model}
     print(f"Simulated receivers on pseudo-terminals, a stress test beyond any serial link's rate; {describe_machine()}")
     print("method          tags  daemon us  floor us  daemon/floor  ordinary us  ordinary/daemon  memory MB    read")

@@ -85,7 +85,7 @@ def test_the_engine_command_fills_the_cache_that_the_pipeline_uses(gpu, model, s
 def test_without_a_gpu_the_cpu_serves_and_the_reason_is_given(model, monkeypatch):
     monkeypatch.setitem(sys.modules, "pycuda", None)
     network = Network(model)
-    assert network.backend == "onnxruntime" and ("TensorRT" in network.reason or "pycuda" in network.reason)
+    assert network.backend == "onnxruntime" and "pycuda" in network.reason.lower()
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: b"", lambda data: b"[site]\n"])

@@ -47,15 +47,15 @@ class TensorRtBackend:
     name = "tensorrt"
 
     def __init__(self, model: Model, cache_dir: Path) -> None:
-        self._trt = trt_api.import_tensorrt()
         import pycuda.driver as cuda
 
+        cuda.init()  # first, because TensorRT takes 100 MB to import, even where there is no GPU
+        self._trt = trt_api.import_tensorrt()
         self._cuda, self._model = cuda, model
         self._owned: List[Any] = []  # TensorRT's objects, each of which must outlive those after it
         self._launchers: Dict[int, Callable[[int], bool]] = {}
         self.engine_paths: Dict[int, Path] = {}
         self.errors: Dict[int, float] = {}  # each engine's largest difference from ONNX Runtime
-        cuda.init()
         device = cuda.Device(0)
         self.description = f"TensorRT {self._trt.__version__} on {device.name()}"
         with contextlib.ExitStack() as cleanup:

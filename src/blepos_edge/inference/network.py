@@ -37,6 +37,8 @@ class Network:
                 self.reason = self.gpu.description
             except Exception as error:  # PyCUDA's errors cannot be named before it has been imported
                 self.reason = str(error) or type(error).__name__
+                if isinstance(error, ImportError) and error.name == "pycuda":
+                    self.reason = "PyCUDA is not installed"
                 if choice == "tensorrt":
                     raise UserError(
                         f"{model.path}: cannot run it on TensorRT: {self.reason}. That needs an NVIDIA GPU, TensorRT "

@@ -14,7 +14,7 @@ from blepos_edge.receivers.status import STARTING, STREAMING, SWAPPED, WORKING, 
 from blepos_edge.reports import Reports, join_reports
 from blepos_edge.site import Site
 
-READ_PAUSE_S = 0.01  # reads in bulk are cheap, and 1 Mbaud takes 41 ms to fill a tty's buffer
+READ_PAUSE_S = 0.006  # reads in bulk are cheap, and 1 Mbaud takes 41 ms to fill a tty's buffer
 IDLE_POLL_S = 0.2
 STALL_S = 0.5  # ports unread for this long mean that the whole process was held up
 MAX_AGE_S = 0.4  # an older report could not be in a position within 500 ms

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import ctypes
 import errno
 import math
 import os
@@ -17,6 +18,11 @@ SETTLE_S = 0.3  # what comes first after opening, or after a stall, lay in a buf
 STALE = -math.inf  # the arrival time given to such bytes
 MAX_BACKLOG_BYTES = 400_000  # four seconds of a 1 Mbaud link
 _TTY_BUFFER_BYTES = 4000  # a read as long as this has probably left more behind
+
+# Unlike os.read, calls through this keep the GIL. The reads never block, and in a busy window winning the GIL back
+# after each of them took long enough for the ports to overflow.
+_libc = ctypes.PyDLL(None, use_errno=True)  # type: ignore[arg-type]
+_libc.read.argtypes, _libc.read.restype = [ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t], ctypes.c_ssize_t
 
 HELD = "another program holds it. Stop that program; for the service: sudo systemctl stop blepos-edge"
 _REMEDIES = {
@@ -44,6 +50,7 @@ class Port:
         self.problem: Optional[str] = None  # why it is closed, with the remedy; None before the first try
         self.fresh_from_s = math.inf
         self.byte_count = self.shed_byte_count = 0
+        self._buffer = ctypes.create_string_buffer(16384)
         self._lock = threading.RLock()
         self._chunks: Deque[Tuple[float, bytes]] = collections.deque()
         self._backlog_bytes = self._opening = 0
@@ -100,15 +107,13 @@ class Port:
         if self.fd is None:
             return b""
         parts: List[bytes] = []
-        try:
-            while not parts or (len(parts[-1]) >= _TTY_BUFFER_BYTES and len(parts) < 16):
-                parts.append(os.read(self.fd, 16384))
-            if not parts[0]:
-                raise OSError("readable but empty, which is how a hang-up shows")
-        except BlockingIOError:
-            pass
-        except OSError:
-            self.hang_up("it went away. Check the cable")
+        while not parts or (len(parts[-1]) >= _TTY_BUFFER_BYTES and len(parts) < 16):
+            count = _libc.read(self.fd, self._buffer, len(self._buffer))
+            if count <= 0:
+                if ctypes.get_errno() != errno.EAGAIN if count else not parts:  # readable but empty is a hang-up too
+                    self.hang_up("it went away. Check the cable")
+                break
+            parts.append(self._buffer[:count])  # type: ignore[arg-type]
         return b"".join(parts)
 
     def _keep_open(self) -> None:
