@@ -26,12 +26,14 @@ from blepos_edge.calibration import calibrate
 from blepos_edge.errors import UserError
 from blepos_edge.evaluation import join_scores, load_survey, score
 from blepos_edge.filters.means import FadingMeans
+from blepos_edge.gate import Gate
 from blepos_edge.history import POWER, SOFT_DB, Window
 from blepos_edge.inference.model import Model, load_model
+from blepos_edge.pipeline import Pipeline, replay
 from blepos_edge.recording import Recording, join_recordings
 from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import Route, walk, wander
-from blepos_edge.site import Site, Tag, TagList, load_site
+from blepos_edge.site import Site, Tag, TagList, Zone, load_site
 from blepos_edge.surveys import examples, readings, spot_numbers, stretches
 
 SPLITS = {  # the site, what to train on, and what to test on
@@ -135,8 +137,38 @@ def forklift(site: Site) -> Dict[str, float]:
     return found
 
 
+def zones_east_of(
+    site: Site, model: Optional[Model], part: Recording, border_m: float
+) -> Tuple[np.ndarray, np.ndarray]:
+    """The time of each position, and whether its zone is the one east of a border."""
+    east = Zone("east", np.array([[0, -99], [99, -99], [99, 99], [0, 99]]) + np.array([border_m, 0.0]))
+    found = list(replay(Pipeline(site._replace(zones=(east,)), model), [part], Gate(site)))
+    return np.array([each.time_s[0] for each in found]), np.array([bool(each.zone[0]) for each in found])
+
+
+def zone_figures(site: Site, model: Optional[Model], tests: Sequence[Recording]) -> str:
+    """With a border right through each spot where the tag stands, or else with borders across its walks."""
+    changes, delays_s = [], []
+    for part in (part for test in tests for part in stretches(test)):
+        time_s, x_m = part.reports.time_s, part.truth_m[:, 0]
+        if np.ptp(x_m) == 0:
+            position_s, east = zones_east_of(site, model, part, x_m[0])
+            changes.append(np.count_nonzero(np.diff(east[position_s > time_s[0] + 5])))
+        for border_m in np.arange(np.nanmin(x_m) + 1.1, np.nanmax(x_m) - 1.1, 1.5):
+            position_s, east = zones_east_of(site, model, part, border_m)
+            for row in np.flatnonzero((x_m[:-1] - border_m) * (x_m[1:] - border_m) < 0) + 1:
+                shown_s = position_s[(position_s >= time_s[row]) & (east == (x_m[row] > border_m))]
+                delays_s.append(shown_s[0] - time_s[row] if len(shown_s) else time_s[-1] - time_s[row])
+    if changes:
+        spells = f"{np.count_nonzero(changes)} of {len(changes)} standing spells"
+        return f"on a border, {spells} changed zone after their first 5 s, {sum(changes)} times in all"
+    median_s, p90_s = np.percentile(delays_s, [50, 90])
+    return f"{len(delays_s)} crossings showed after {median_s:.1f} s at the median, and 90 % within {p90_s:.1f} s"
+
+
 def rows_of(job: Tuple[str, Path, Path]) -> List[Dict[str, Any]]:
     name, sites, models = job
+    logging.disable(logging.WARNING)
     if name in SPLITS:
         site, surveys = load(sites, name, SPLITS[name][1])
         tests = {title: load(sites, name, pattern)[1] for title, pattern in SPLITS[name][2].items()}
@@ -154,9 +186,22 @@ def rows_of(job: Tuple[str, Path, Path]) -> List[Dict[str, Any]]:
             after_wrong_yaws(site, surveys, recordings) if name == "cnr" else forklift(site) if name == "office" else {}
         )
         figures = {"geometry": measure(site, None, recordings), "fusion": measure(site, model, recordings)}
+        zones = {
+            method: zone_figures(site, each, recordings)
+            for method, each in (("geometry", None), ("fusion", model))
+            if name in SPLITS
+        }
         knn_m = nearest_neighbours_m(site, surveys, recordings)
         rows.append(
-            {"test": title, "real": name in SPLITS, "knn_m": knn_m, **figures, "training_s": training_s, "also": also}
+            {
+                "test": title,
+                "real": name in SPLITS,
+                "knn_m": knn_m,
+                **figures,
+                "training_s": training_s,
+                "also": also,
+                "zones": zones,
+            }
         )
     return rows
 
@@ -183,6 +228,8 @@ def print_rows(rows: List[Dict[str, Any]]) -> None:
     for row in rows:
         for what, error_m in row["also"].items():
             print(f"{row['test']}: {what}: {error_m:.3f} m")
+        for method, text in row["zones"].items():
+            print(f"{row['test']}: zones by {method}: {text}")
 
 
 def main() -> int:
@@ -196,7 +243,6 @@ def main() -> int:
     parser.add_argument("--models", type=Path, metavar="DIR", help="keep the models here, and use those that are there")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows to this file")
     args = parser.parse_args()
-    logging.disable(logging.WARNING)
     os.environ["TQDM_DISABLE"] = "1"
     names = [name for name in args.only if name in ROOMS or args.sites.is_dir()]
     if names != args.only:

@@ -11,6 +11,7 @@ import contextlib
 import importlib.util
 import json
 import os
+import re
 import subprocess
 import tempfile
 import threading
@@ -37,18 +38,17 @@ Row = Dict[str, Any]
 
 def timed(*arguments: Any) -> Row:
     """The wall time, CPU time and peak memory of one command."""
-    start_s = time.monotonic()
-    # Through a shell that forks, because a direct child would inherit this process's own peak memory.
-    command = ["sh", "-c", '"$@"; exit $?', "sh", *BLEPOS, *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, process.returncode, usage = os.wait4(process.pid, 0)
+    start_s, peak_kb, cpu_s = time.monotonic(), 0, -sum(os.times()[2:4])
+    with subprocess.Popen(
+        [*BLEPOS, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
+        while process.poll() is None:  # getrusage would count this process's own peak as the child's
+            time.sleep(0.01)
+            found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            peak_kb = int(found.group(1)) if found else peak_kb
     if process.returncode:
         raise RuntimeError(f"blepos {' '.join(map(str, arguments))} failed")
-    return {
-        "wall s": time.monotonic() - start_s,
-        "CPU s": usage.ru_utime + usage.ru_stime,
-        "peak MB": usage.ru_maxrss / 1e3,
-    }
+    return {"wall s": time.monotonic() - start_s, "CPU s": cpu_s + sum(os.times()[2:4]), "peak MB": peak_kb * 1.024e-3}
 
 
 def commands(folder: Path, args: argparse.Namespace) -> Iterator[Row]:

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import gc
 import json
 import logging
 import sys
@@ -91,8 +90,6 @@ class Daemon:
             "site %s: method %s, back end %s (%s)", self._site.name, *list(describe_method(self._pipeline).values())[:3]
         )
         sys.setswitchinterval(GIL_TURN_S)
-        gc.collect()
-        getattr(gc, "freeze", bool)()  # from Python 3.7: spares later collections a 50 ms walk through numba's objects
         with contextlib.closing(self._pipeline), self._hub, self._publisher:
             self._supervisor.tell("READY=1")
             self._publisher.connection.wait_until_up(window_s)  # a broker nearby then gets the first window too

@@ -55,7 +55,7 @@ class Pipeline:
         self.anchor_health = AnchorHealth(site, self.tags)
         self._zones = Zones(site, self.tags.capacity)
         self.presence = Presence(self.tags, self._history, self._zones, site.positioning.absent_after_s)
-        self._next_expiry_s = -math.inf
+        self._next_expiry_s = -math.inf if site.tags else math.inf  # with none listed, every tag counts as listed
         self._widest_m = math.hypot(*np.ptp(site.outline_m, axis=0)) + geometry.MARGIN_M  # a radius that holds it all
 
     @property

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import gzip
 import io
 import itertools
@@ -98,9 +99,8 @@ class _Reader:
         self._path = path
         self._anchor_index = {anchor_id: index for index, anchor_id in enumerate(anchor_ids)}
         self._unknown_anchors: Set[str] = set()
-        self._skipped_count = self._kept_count = self._line_number = 0
-        self._line = ""  # the last one read
-        self._cut_off = False
+        self._skipped_count = self._kept_count = self._line_count = self._header_line_number = self._width = 0
+        self._cut_off = self._ends_in_mid_line = False
         self._separator = ","
         self._column_index: Dict[str, int] = {}
 
@@ -109,15 +109,16 @@ class _Reader:
         try:
             packed = gzip.open(str(self._path)) if self._path.suffix.lower() == ".gz" else self._path.open("rb")
             with io.TextIOWrapper(packed, encoding="utf-8-sig", newline="") as file:
-                rows = self._rows(self._lines(file))
+                lines = itertools.chain.from_iterable(self._blocks(file))
+                rows = csv.reader(lines, delimiter=self._read_header(lines), skipinitialspace=True, strict=True)
                 for batch in iter(lambda: list(itertools.islice(rows, _CHUNK_ROWS)), []):
-                    chunk = self._convert(batch)
+                    chunk = self._convert(*self._tidy(batch, self._header_line_number + rows.line_num))
                     if chunk.reports.size:
                         yield chunk
         except UnicodeDecodeError as error:
             raise UserError(f'{self._path}: this is not UTF-8 text. Save it as "CSV UTF-8".') from error
         except csv.Error as error:
-            self._refuse(self._line_number, f'this is not CSV ({error}). Save the file as "CSV UTF-8".')
+            raise UserError(f'{self._path}: this is not CSV ({error}). Look for a stray " in it.') from error
         except (OSError, zlib.error) as error:
             reason = getattr(error, "strerror", None) or error
             raise UserError(f"{self._path}: cannot read the recording: {reason}. Check its name and rights.") from error
@@ -137,64 +138,63 @@ class _Reader:
                 "%s: skipped %d rows from anchors that the site lacks: %s", self._path, self._skipped_count, unknown
             )
         if self._cut_off:
-            log.warning(
-                "%s: the file is cut off at line %d; the rows before it are used", self._path, self._line_number
-            )
+            log.warning("%s: the file is cut off at line %d; the rows before it are used", self._path, self._line_count)
 
     def _refuse(self, line_number: int, problem: str) -> NoReturn:
         raise UserError(f"{self._path}, line {line_number}: {problem}")
 
-    def _lines(self, file: IO[str]) -> Iterator[str]:
-        try:
-            for self._line in iter(lambda: file.readline(MAX_LINE_LENGTH), ""):
-                self._line_number += 1
-                if len(self._line) == MAX_LINE_LENGTH:
-                    self._refuse(
-                        self._line_number, f"lines must be under {MAX_LINE_LENGTH} characters. Is it a recording?"
-                    )
-                yield self._line
-        except EOFError:  # a compressed file whose writer was killed
-            self._cut_off = True
+    def _blocks(self, file: IO[str]) -> Iterator[List[str]]:
+        """The file's lines, many at a time."""
+        lines = iter(functools.partial(file.readline, MAX_LINE_LENGTH), "")
+        while not self._cut_off:
+            block: List[str] = []
+            try:
+                block.extend(itertools.islice(lines, _CHUNK_ROWS))
+            except EOFError:  # a compressed file whose writer was killed
+                self._cut_off = True
+            lengths = list(map(len, block))
+            if MAX_LINE_LENGTH in lengths:
+                problem = f"lines must be under {MAX_LINE_LENGTH} characters. Is it a recording?"
+                self._refuse(self._line_count + lengths.index(MAX_LINE_LENGTH) + 1, problem)
+            if not block:
+                return
+            self._line_count, self._ends_in_mid_line = self._line_count + len(block), block[-1][-1] not in "\r\n"
+            yield block
 
-    def _read_header(self, lines: Iterator[str]) -> int:
-        """Skip to the header, learn the separator and columns from it, and return its width."""
-        header = next((line.lower() for line in lines if "time_s" in line.lower()), None)
-        if header is None:
+    def _read_header(self, lines: Iterator[str]) -> str:
+        """Skip to the header, learn the columns from it, and return its separator."""
+        found = next(((number, line.lower()) for number, line in enumerate(lines, 1) if "time_s" in line.lower()), None)
+        if not found:
             raise UserError(f"{self._path}: no line holds time_s, so this is no recording. Its header is {HEADER}")
-        separator = re.search(r"[,;\t|]", header)
-        self._separator = separator.group() if separator else ","
+        self._header_line_number, header = found
+        self._separator = (re.findall(r"[,;\t|]", header) + [","])[0]
         names = [name.strip() for name in next(csv.reader([header], delimiter=self._separator, skipinitialspace=True))]
         needed = REQUIRED_COLUMNS + (("x_m", "y_m") if "x_m" in names or "y_m" in names else ())
         for name in COLUMNS:
             if names.count(name) > 1 or (name in needed and name not in names):
                 problem = "has more than one" if name in names else "lacks the"
-                self._refuse(self._line_number, f"the header {problem} column {name}. It should read {HEADER}")
-        self._column_index = {name: names.index(name) for name in COLUMNS if name in names}
-        return len(names)
+                self._refuse(self._header_line_number, f"the header {problem} column {name}. It should read {HEADER}")
+        self._width, self._column_index = len(names), {name: names.index(name) for name in COLUMNS if name in names}
+        return self._separator
 
-    def _rows(self, lines: Iterator[str]) -> Iterator[Tuple[int, List[str]]]:
-        """Line numbers and cells, with blank rows left out and every row as wide as the header."""
-        width = self._read_header(lines)
-        for cells in csv.reader(lines, delimiter=self._separator, skipinitialspace=True):
-            if len(cells) != width or not cells[0].strip():
-                if not "".join(cells).strip():
-                    continue
-                if "".join(cells[width:]).strip():
-                    self._refuse(
-                        self._line_number,
-                        f"found {len(cells)} cells under a header of {width}. If numbers have decimal commas, "
-                        "separate the cells with semicolons.",
-                    )
-                if len(cells) < width and not self._line.endswith(("\n", "\r")):
-                    self._cut_off = True
-                    continue
-                cells = (cells + [""] * width)[:width]
-            yield self._line_number, cells
+    def _tidy(self, rows: List[List[str]], last_line_number: int) -> Tuple[Sequence[int], List[List[str]]]:
+        """Line numbers and rows, with the blank ones left out and every other as wide as the header."""
+        width, line_numbers = self._width, range(last_line_number - len(rows) + 1, last_line_number + 1)
+        if all(len(cells) == width and cells[0].strip() for cells in rows):
+            return line_numbers, rows
+        kept = {}
+        for line_number, cells in zip(line_numbers, rows):
+            if "".join(cells[width:]).strip():
+                remedy = "If numbers have decimal commas, separate the cells with semicolons."
+                self._refuse(line_number, f"found {len(cells)} cells under a header of {width}. {remedy}")
+            if len(cells) < width and line_number == self._line_count and self._ends_in_mid_line:
+                self._cut_off = True
+            elif "".join(cells).strip():
+                kept[line_number] = (cells + [""] * width)[:width]
+        return list(kept), list(kept.values())
 
-    def _convert(self, batch: List[Tuple[int, List[str]]]) -> Recording:
-        line_numbers, rows = zip(*batch)
-        table = list(zip(*rows))
-        cells = {name: table[index] for name, index in self._column_index.items()}
+    def _convert(self, line_numbers: Sequence[int], rows: List[List[str]]) -> Recording:
+        cells = {name: [row[index] for row in rows] for name, index in self._column_index.items()}
         time_s, *others = (
             self._numbers(name, cells[name], line_numbers) if name in cells else np.full(len(rows), np.nan)
             for name in COLUMNS[:1] + COLUMNS[3:]
@@ -218,7 +218,7 @@ class _Reader:
         decimal_comma = "," if self._separator != "," else "."
         for cell in dict.fromkeys(cells):  # most columns hold few different values
             try:
-                values[cell] = float(cell.replace(decimal_comma, ".").strip() or "nan")
+                values[cell] = float(cell.replace(decimal_comma, ".").replace("\u2212", "-").strip() or "nan")
             except ValueError:
                 self._refuse(
                     line_numbers[cells.index(cell)],

@@ -1,6 +1,7 @@
 """The `blepos` command. Each subcommand is a module with `add_arguments` and `main`, imported only when it runs."""
 
 import argparse
+import gc
 import importlib
 import logging
 import os
@@ -46,6 +47,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def main(argv: Optional[Sequence[str]] = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and idle BLAS threads spin
+    gc.set_threshold(100_000)  # a full collection walks all of numba's objects, which takes 50 ms
     logging.basicConfig(format="blepos: %(message)s")
     logging.getLogger("blepos_edge").setLevel(logging.INFO)
     try:

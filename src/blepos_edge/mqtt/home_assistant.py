@@ -19,8 +19,13 @@ from blepos_edge.tracking.presence import State
 BIRTH_DELAY_S = (1.0, 3.0)  # it asks for a random wait, so that not every device answers at once
 
 
+def _template(expression: str) -> str:
+    """A topic that is being cleared has no JSON, which must not show up as an error in Home Assistant's log."""
+    return "{%% if value_json is defined %%}{{ %s }}{%% endif %%}" % expression
+
+
 def _sensor(name: str, key: str, **more: Any) -> Dict[str, Any]:
-    return {"platform": "sensor", "name": name, "value_template": "{{ value_json.%s }}" % key, **more}
+    return {"platform": "sensor", "name": name, "value_template": _template(f"value_json.{key}"), **more}
 
 
 _COORDINATE = {
@@ -35,8 +40,10 @@ TAG_COMPONENTS = {
         "platform": "device_tracker",
         "name": None,
         "source_type": "bluetooth_le",
-        "value_template": "{{ 'home' if value_json.present else 'not_home' }}",
-        "json_attributes_template": "{{ {'in_zones': ['zone.home'] if value_json.present else []} | tojson }}",
+        "value_template": _template("'home' if value_json.present else 'not_home'"),
+        "json_attributes_template": (
+            "{{ {'in_zones': ['zone.home'] if value_json is defined and value_json.present else []} | tojson }}"
+        ),
     },
     "zone": _sensor("Zone", "zone", icon="mdi:floor-plan"),
     "x": _sensor("X", "x_m", **_COORDINATE),
@@ -104,7 +111,10 @@ class Discovery:
                 self._publisher.retain(each, None)
             return
         if tag not in self._states:
-            known = {"topic": topic, "value_template": "{{ 'offline' if value_json.present is none else 'online' }}"}
+            known = {
+                "topic": topic,
+                "value_template": _template("'offline' if value_json.present is none else 'online'"),
+            }
             self._announce(device_id, {"name": tag, "via_device": self._daemon_id}, topic, TAG_COMPONENTS, known)
         self._states[tag] = state
         self._places[tag] = (-math.inf, None, None)  # the position that came with a change fills it in at once

@@ -32,7 +32,6 @@ class Tracks(NamedTuple):
     place_m: np.ndarray  # (tags, 2)
     velocity_m_s: np.ndarray  # (tags, 2)
     accuracy_m: np.ndarray
-    moving: np.ndarray  # the probability of the moving mode
 
 
 class Tracker:
@@ -40,7 +39,7 @@ class Tracker:
         self._max_speed_m_s = tags.max_speed_m_s
         self._x = np.zeros((tags.capacity, 2, 4))
         self._p = np.zeros((tags.capacity, 2, 4, 4))
-        self._moving = np.zeros(tags.capacity)
+        self._moving = np.zeros(tags.capacity)  # the probability of the moving mode
         self._course = np.zeros((tags.capacity, 2, 2))  # the last place, and the velocity
 
     def update(self, window: Window, fixes: np.ndarray) -> Tracks:
@@ -155,14 +154,9 @@ def _track(
     p: np.ndarray,
     moving: np.ndarray,
     course: np.ndarray,
-) -> Tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+) -> Tuple[np.ndarray, np.ndarray, np.ndarray]:
     count, scratch = len(slots), np.empty((2, 4))
-    place_m, velocity_m_s, accuracy_m, share = (
-        np.empty((count, 2)),
-        np.empty((count, 2)),
-        np.empty(count),
-        np.empty(count),
-    )
+    place_m, velocity_m_s, accuracy_m = np.empty((count, 2)), np.empty((count, 2)), np.empty(count)
     for row in range(count):
         slot, fix = slots[row], fixes[row]
         speed_m_s = SPEED_SHARE * max_speed_m_s[slot]
@@ -171,16 +165,17 @@ def _track(
             moving[slot] = 0.5
         else:
             moving[slot] = _advance(x[slot], p[slot], moving[slot], fix, max(elapsed_s[row], 1e-3), speed_m_s, scratch)
-        share[row] = moving[slot]
         for axis in range(2):
-            blend_m = x[slot, STILL_MODE, axis] + share[row] * (x[slot, MOVING_MODE, axis] - x[slot, STILL_MODE, axis])
-            place_m[row, axis] = blend_m + fix[LAG_S] * share[row] * x[slot, MOVING_MODE, axis + 2]
+            blend_m = x[slot, STILL_MODE, axis] + moving[slot] * (
+                x[slot, MOVING_MODE, axis] - x[slot, STILL_MODE, axis]
+            )
+            place_m[row, axis] = blend_m + fix[LAG_S] * moving[slot] * x[slot, MOVING_MODE, axis + 2]
             # The filter's own velocity is drawn towards zero by design, so the one to publish is the track's slope.
             dt, slope_m_s = max(elapsed_s[row], 1e-3), course[slot, 1, axis]
             slope_m_s -= math.expm1(-dt / VELOCITY_S) * ((blend_m - course[slot, 0, axis]) / dt - slope_m_s)
             velocity_m_s[row, axis] = 0.0 if dt > LOST_S else slope_m_s
             course[slot, 0, axis], course[slot, 1, axis] = blend_m, velocity_m_s[row, axis]
         # The filters' own covariance shrinks as if errors were independent, so the radius comes from the fix.
-        behind_m = LAG_DOUBT * fix[LAG_S] * share[row] * speed_m_s
+        behind_m = LAG_DOUBT * fix[LAG_S] * moving[slot] * speed_m_s
         accuracy_m[row] = RADIUS_95 * math.sqrt(fix[VAR_X] + fix[VAR_Y] + behind_m**2)
-    return place_m, velocity_m_s, accuracy_m, share
+    return place_m, velocity_m_s, accuracy_m

@@ -15,8 +15,9 @@ from blepos_edge.tracking.kalman import Tracks
 NOWHERE = -1  # outside every zone; as an index it picks the last of `Zones.names`, which is None
 
 # A tag changes zone once it has been past the border by more than a slack, for long enough.
-SLACK_SHARE = 0.4  # of accuracy_m
-EVIDENCE_S = 0.3  # how long it takes at twice the slack
+# The slack is a share of accuracy_m: a wide one for a tag that lies still, and a narrow one for a tag that walks.
+SPEEDS_M_S, SLACK_SHARES = (0.25, 0.6), (0.55, 0.18)
+EVIDENCE_S = 0.25  # how long it takes at twice the slack
 
 
 class Zones:
@@ -37,7 +38,8 @@ class Zones:
         if self._zones:
             depth_m = np.array([depths_m(zone.outline_m, tracks.place_m) for zone in self._zones])
             state = (self.of_slot, self._evidence_s)
-            _follow(window.slots, window.elapsed_s, depth_m, self._deepest_m, tracks.accuracy_m, tracks.moving, *state)
+            slacks_m = tracks.accuracy_m * np.interp(np.hypot(*tracks.velocity_m_s.T), SPEEDS_M_S, SLACK_SHARES)
+            _follow(window.slots, window.elapsed_s, depth_m, self._deepest_m, slacks_m, *state)
         return self.of_slot[window.slots]
 
 
@@ -47,8 +49,7 @@ def _follow(
     elapsed_s: np.ndarray,
     depth_m: np.ndarray,
     deepest_m: np.ndarray,
-    accuracy_m: np.ndarray,
-    moving: np.ndarray,
+    slacks_m: np.ndarray,
     zone_of: np.ndarray,
     evidence_s: np.ndarray,
 ) -> None:
@@ -58,7 +59,7 @@ def _follow(
         for zone in range(len(depth_m) - 1, -1, -1):
             if depth_m[zone, row] >= 0:
                 found = zone
-        held, slack_m = zone_of[slot], SLACK_SHARE * accuracy_m[row]
+        held, slack_m = zone_of[slot], slacks_m[row]
         past_border_m = -1.0
         if held != NOWHERE and depth_m[held, row] < 0:
             past_border_m = -depth_m[held, row]
