@@ -149,19 +149,21 @@ def zones_east_of(
 def zone_figures(site: Site, model: Optional[Model], tests: Sequence[Recording]) -> str:
     """With a border right through each spot where the tag stands, or else with borders across its walks."""
     changes, delays_s = [], []
-    for part in (part for test in tests for part in stretches(test)):
+    for part in (part.take(~np.isnan(part.truth_m[:, 0])) for test in tests for part in stretches(test)):
         time_s, x_m = part.reports.time_s, part.truth_m[:, 0]
-        if np.ptp(x_m) == 0:
+        if not np.ptp(part.truth_m, axis=0).any():
             position_s, east = zones_east_of(site, model, part, x_m[0])
             changes.append(np.count_nonzero(np.diff(east[position_s > time_s[0] + 5])))
-        for border_m in np.arange(np.nanmin(x_m) + 1.1, np.nanmax(x_m) - 1.1, 1.5):
+        for border_m in np.arange(x_m.min() + 1.1, x_m.max() - 1.1, 1.5):
             position_s, east = zones_east_of(site, model, part, border_m)
-            for row in np.flatnonzero((x_m[:-1] - border_m) * (x_m[1:] - border_m) < 0) + 1:
+            for row in np.flatnonzero(np.diff(x_m > border_m)) + 1:
                 shown_s = position_s[(position_s >= time_s[row]) & (east == (x_m[row] > border_m))]
                 delays_s.append(shown_s[0] - time_s[row] if len(shown_s) else time_s[-1] - time_s[row])
     if changes:
         spells = f"{np.count_nonzero(changes)} of {len(changes)} standing spells"
         return f"on a border, {spells} changed zone after their first 5 s, {sum(changes)} times in all"
+    if not delays_s:
+        return "no walk goes far enough east or west"
     median_s, p90_s = np.percentile(delays_s, [50, 90])
     return f"{len(delays_s)} crossings showed after {median_s:.1f} s at the median, and 90 % within {p90_s:.1f} s"
 

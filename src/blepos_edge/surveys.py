@@ -9,9 +9,9 @@ from scipy.spatial import cKDTree
 from blepos_edge.errors import UserError
 from blepos_edge.history import LOST_S, SOFT_DB, History, Window
 from blepos_edge.pipeline import window_bounds
-from blepos_edge.recording import Recording
-from blepos_edge.reports import RSSI, Reports
-from blepos_edge.site import Site
+from blepos_edge.recording import Recording, join_recordings
+from blepos_edge.reports import RSSI, TAG_ID, Reports
+from blepos_edge.site import Site, Tag, TagList
 from blepos_edge.site.grid import Grid
 from blepos_edge.site.outline import depths_m
 
@@ -34,6 +34,19 @@ def stretches(survey: Recording, longest_s: float = np.inf) -> List[Recording]:
             count = max(int(np.ceil(time_s[-1] / longest_s - 0.5)), 1)
             pieces += np.split(run, time_s.searchsorted(np.arange(1, count) * time_s[-1] / count))
     return [survey.take(rows) for rows in pieces if not np.isnan(survey.truth_m[rows, 0]).all()]
+
+
+def side_by_side(site: Site, parts: Sequence[Recording]) -> Tuple[Site, Recording]:
+    """Stretches as one recording in which each is a tag of its own from time 0, and the site that lists those tags.
+
+    A window costs little more for many tags than for one.
+    """
+    tags, renamed = [], []
+    for number, (reports, truth_m) in enumerate(parts):
+        tags.append((site.tags.find(reports.tag[0]) or Tag(""))._replace(id=str(number), name=None))
+        ids = np.full(reports.size, number, TAG_ID)
+        renamed.append(Recording(reports._replace(time_s=reports.time_s - reports.time_s[0], tag=ids), truth_m))
+    return site._replace(tags=TagList(tags)), join_recordings(renamed)
 
 
 def duration_s(stretch: Recording) -> float:

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Dict, NamedTuple, Sequence, Type
 
-from blepos_edge.evaluation import Scores, join_scores, score
+from blepos_edge.evaluation import Scores, score
 from blepos_edge.inference.model import Card, parse_model
 from blepos_edge.recording import Recording
-from blepos_edge.surveys import hold_out
+from blepos_edge.surveys import hold_out, side_by_side
 from blepos_edge.training.autoencoder import AutoencoderTrainer
 from blepos_edge.training.cnn_attention import CnnAttentionTrainer
 from blepos_edge.training.export import export
@@ -34,7 +34,8 @@ def train(trainer: Trainer, surveys: Sequence[Recording]) -> Outcome:
     training, validation, everything = hold_out(site, surveys)
     trainer.fit(training)
     draft = parse_model(Path("the new model"), model_bytes(trainer))
-    by_model, by_geometry = (join_scores(score(site, model, part) for part in validation) for model in (draft, None))
+    site, held_out = side_by_side(site, validation)
+    by_model, by_geometry = (score(site, model, held_out) for model in (draft, None))
     trainer.learn_errors(by_model)
     trainer.fit(everything)
     return Outcome(model_bytes(trainer, float(by_model.error_m.mean())), by_model, by_geometry)
