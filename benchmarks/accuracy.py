@@ -257,6 +257,8 @@ def main() -> int:
         models = args.models or Path(scratch)
         models.mkdir(parents=True, exist_ok=True)
         rows = [row for part in pool.map(rows_of, [(name, args.sites, models) for name in names], 1) for row in part]
+        pool.close()
+        pool.join()  # workers that are killed leave a semaphore behind
     print(describe_machine())
     print_rows(rows)
     if args.json:
