@@ -2,7 +2,8 @@
 """CPU time per report of the daemon, against the same method written the ordinary way, and against a floor.
 
 The floor only reads the bytes and publishes as many ready-made messages. All three get the same bytes through
-pseudo-terminals: 4 u-blox anchors, and tags at 10 Hz. CPU time is the kernel's count for the whole process.
+pseudo-terminals: 4 u-blox anchors, and tags at 10 Hz. CPU time is the kernel's count for the whole process, divided
+by the reports that were sent. A program that cannot keep up skips some, so its figure is then too low.
 
 example: benchmarks/throughput.py
 """
@@ -57,7 +58,7 @@ def cost(command: List[Any], rig: Rig, script: Script) -> Figures:
         frames = [frame for _, _, own in script.writes[first:] for frame in own]
         read_share = 1 - (sum(port.lost_byte_count for port in rig.ports) - lost) / sum(map(len, frames))
         return {
-            "us_per_report": 1e6 * cpu_s / (len(frames) * read_share),
+            "us_per_report": 1e6 * cpu_s / len(frames),
             "read_share": read_share,
             "messages_per_s": len(subscriber.on("/position", since_s)) / seconds,
             "resident_mb": process.resident_mb(),
@@ -87,7 +88,9 @@ def at_rest(rig: Rig, model: str, seconds: float) -> Figures:
         start_s = time.monotonic()
         with Daemon(rig.site.path, "--model", model) as daemon:
             daemon.wait_until_online(subscriber)
-            ready_s, cpu_s = time.monotonic() - start_s, daemon.cpu_s()
+            ready_s = time.monotonic() - start_s
+            time.sleep(2)  # it clears the tags of the runs before from the broker
+            cpu_s = daemon.cpu_s()
             time.sleep(seconds)
             return {"ready_s": ready_s, "idle_share": (daemon.cpu_s() - cpu_s) / seconds}
 
@@ -98,7 +101,9 @@ def format_row(row: Dict[str, Any]) -> str:
     )
     text = f"{row['method']:13}  {row['tags']:5d}  {daemon:9.1f}  {floor:8.1f}  {daemon / floor:12.2f}  "
     text += f"{ordinary:11.1f}  {ordinary / daemon:15.1f}" if ordinary else f"{'':11}  {'':15}"
-    return text + f"  {row['daemon']['resident_mb']:9.0f}  {row['daemon']['read_share']:6.1%}"
+    skipped = 1 - row["ordinary"]["read_share"] if ordinary else 0
+    behind = f"  the ordinary one skipped {skipped:.0%}" if skipped else ""
+    return text + f"  {row['daemon']['resident_mb']:9.0f}  {row['daemon']['read_share']:6.1%}" + behind
 
 
 def main() -> int:

@@ -25,7 +25,7 @@ def test_throughput_feeds_every_program_the_same_load(model_path, tmp_path):
     run("throughput.py", *options, "--json", tmp_path / "rows.json")
     (row,) = json.loads((tmp_path / "rows.json").read_text())["rows"]
     programs = [row[name] for name in ("daemon", "floor", "ordinary") if row[name]]
-    assert len(programs) >= 2 and all(each["us_per_report"] > 0 and each["messages_per_s"] > 0 for each in programs)
+    assert len(programs) >= 2 and all(each["us_per_report"] > 0 and each["read_share"] == 1 for each in programs)
 
 
 def test_interfaces_times_every_decoder(tmp_path):

@@ -48,6 +48,16 @@ def test_a_silent_port_is_named_and_reopened_but_an_empty_room_is_no_fault(live)
     assert run.daemon.log.count("port1: silent") == 1 and "offline" not in run.daemon.log
 
 
+def test_a_board_that_dies_in_an_empty_room_stays_silent_and_its_tags_unknown(live):
+    run = live(receiver=[{"protocol": "ublox", "anchor": "west"}], positioning={"absent_after_s": 1}).start()
+    run.rig.ports[0].write(b"OK\r\n")
+    run.rig.boards[0].hear = lambda data: b""
+    assert "no longer answers" in run.receiver_when(0, "silent")["problem"]
+    time.sleep(1.5)  # the port has been opened again
+    assert run.subscriber.next_health()["receivers"][0]["state"] == "silent"
+    run.state_becomes("forklift", 1, present=None)
+
+
 @pytest.mark.parametrize("protocol", ["ublox", "hci"])
 def test_an_anchor_that_reboots_in_mid_frame(live, protocol):
     run = live(receiver=[{"protocol": protocol, "anchor": "west"}]).stream().start()

@@ -17,7 +17,7 @@ ARRAY_RSSI_DISCOUNT = 2.0  # an antenna array's gain depends on direction, so it
 
 def wrap_deg(angle_deg: Any) -> Any:
     """The same angle in [-180, 180)."""
-    return (angle_deg + 180.0) % 360.0 - 180.0
+    return angle_deg - 360.0 * np.floor(angle_deg / 360.0 + 0.5)  # with %, numpy 1.19 warns of every NaN
 
 
 def expected(anchors: Sequence[Anchor], places_m: np.ndarray, height_m: Union[float, np.ndarray]) -> np.ndarray:

@@ -151,10 +151,12 @@ class _Server(socketserver.ThreadingMixIn, WSGIServer):
 
     def finish_request(self, request: Any, address: Any) -> None:
         try:
-            with contextlib.suppress(OSError):
-                super().finish_request(request, address)
+            super().finish_request(request, address)
         finally:
             self._room.release()
+
+    def handle_error(self, _request: Any, address: Any) -> None:
+        log.debug("the browser at %s stalled or went away", address, exc_info=True)
 
 
 @contextlib.contextmanager

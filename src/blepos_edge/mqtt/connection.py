@@ -22,11 +22,22 @@ SEND_BUFFER_BYTES = 32768  # keeps what a frozen broker hides in the socket smal
 Handler = Callable[[paho.MQTTMessage], None]
 
 
+class _Client(paho.Client):
+    def reconnect(self) -> Any:
+        """paho retries only after an OSError. Anything else ends its thread."""
+        try:
+            return super().reconnect()
+        except ssl.CertificateError as error:  # which is no OSError on Python 3.6
+            raise error if isinstance(error, OSError) else ssl.SSLError(str(error)) from None
+        except UnicodeError as error:
+            raise OSError("that is no host's name") from error
+
+
 def new_client(client_id: str = "") -> paho.Client:
     """A client of paho 1.6 or 2. Their callbacks differ in the arguments after the first few."""
     if hasattr(paho, "CallbackAPIVersion"):
-        return paho.Client(paho.CallbackAPIVersion.VERSION2, client_id=client_id)
-    return paho.Client(client_id=client_id)
+        return _Client(paho.CallbackAPIVersion.VERSION2, client_id=client_id)
+    return _Client(client_id=client_id)
 
 
 def _password(settings: Mqtt) -> Optional[str]:
@@ -116,7 +127,7 @@ class Connection:
 
     def _on_connect_fail(self, *_: Any) -> None:
         error, self._brief_count = sys.exc_info()[1], 0  # paho calls this while it handles the exception
-        if isinstance(error, (ssl.SSLError, ssl.CertificateError)):
+        if isinstance(error, ssl.SSLError):
             why = getattr(error, "verify_message", None) or getattr(error, "reason", None) or error
             self._down(
                 f"TLS failed ({why}). Check ca_file, the host's name, the port and this machine's clock", SLOW_RETRY_S

@@ -13,7 +13,7 @@ OFFLINE, STARTING, FAILING, GARBLED, SILENT, SWAPPED = "offline", "starting", "f
 WORKING = (STREAMING, IDLE)
 
 QUIET_S = 5.0  # without a report for this long, a receiver is no longer streaming
-SILENT_S = 8.0  # without a byte for this long while others stream, it is silent
+SILENT_S = 7.0  # this long after its last second of bytes, while others stream, it is silent
 REOPEN_S = 30.0  # how often a silent one is opened again
 GARBLED_BYTES = 500  # more than a boot banner
 RATE_SPAN_S = 2.0
@@ -30,26 +30,26 @@ class Status:
         self.board_id = link.receiver.board_id  # the board that belongs here: as entered, or else the first one heard
         self._full = False
         self._counted = (-math.inf, 0, 0)  # a time, with the counts of reports and bytes then
-        self._missed_from_s = self._reopened_s = math.inf  # since when others have streamed while it sent nothing
+        self._missed_from_s = math.inf  # since when others have streamed while it sent nothing
+        self._reopened_s = -math.inf
 
     def review(self, now_s: float, everyone: Sequence["Status"], any_streaming: bool) -> None:
         """Bring the state up to date, and log a change once."""
         self._measure(now_s)
-        if self.link.data_s > now_s - 1.0 or (not any_streaming and self.state != SILENT):
-            self._missed_from_s = self._reopened_s = math.inf
+        sending = self.link.data_s > now_s - 1.0
+        if sending or not any_streaming or self.state == OFFLINE:
+            self._missed_from_s = now_s
+        if self.state == SILENT and not sending and self.link.port.problem in (None, self.problem):
+            state, problem = self.state, self.problem  # a port that opens again proves nothing
         else:
-            self._missed_from_s = min(self._missed_from_s, now_s - 1.0)
-        state, problem = self._judge(now_s, everyone)
-        if state == SILENT and not 0 <= now_s - self._reopened_s < REOPEN_S:
+            state, problem = self._judge(now_s, everyone)
+        if state == SILENT and (self.state != SILENT or now_s - self._reopened_s > REOPEN_S):
             self._reopened_s = now_s
             self.link.port.hang_up(str(problem))
-        if problem != self.problem and (problem or state in WORKING) or state in WORKING and self.state not in WORKING:
-            log.log(
-                logging.WARNING if problem else logging.INFO,
-                "%s: %s",
-                self.title,
-                f"{state}: {problem}" if problem else "working",
-            )
+        if problem and problem != self.problem:
+            log.warning("%s: %s: %s", self.title, state, problem)
+        elif not problem and state in WORKING and (self.problem or self.state not in WORKING):
+            log.info("%s: working", self.title)
         self.state, self.problem = state, problem
 
     def health(self) -> Dict[str, Any]:
@@ -76,8 +76,7 @@ class Status:
 
     def _judge(self, now_s: float, everyone: Sequence["Status"]) -> Tuple[str, Optional[str]]:
         link, decoder = self.link, self.link.decoder
-        if link.port.fd is None and not (self.state == SILENT and link.port.problem == self.problem):
-            self._missed_from_s = math.inf
+        if link.port.fd is None:
             return OFFLINE, link.port.problem
         if link.bad_bytes_on_end > GARBLED_BYTES:
             return (
