@@ -84,6 +84,7 @@ def test_simulate_repeats_for_a_seed(site, tmp_path):
         ("replay SITE strangers.csv", "none of its tags is listed"),
         ("replay SITE WALK --model missing.onnx", "missing.onnx: cannot read the model"),
         ("evaluate SITE untrue.csv", "no row has the true place"),
+        ("calibrate SITE centimetres.csv --out a.toml", "such as (240, 480). Give x_m and y_m in metres"),
         ("train SITE WALK --out WALK", "also an input"),
         ("simulate SITE --out nowhere/a.csv", "cannot write it"),
         ("simulate SITE --out a.csv --tags 9", "fewer than 9 tags"),
@@ -92,6 +93,7 @@ def test_simulate_repeats_for_a_seed(site, tmp_path):
 )
 def test_a_mistake_gets_a_message_and_status_2(site, walk_path, tmp_path, arguments, message):
     (tmp_path / "strangers.csv").write_text("time_s,tag,anchor,rssi_dbm\n0,stranger,north,-60\n")
+    (tmp_path / "centimetres.csv").write_text("time_s,tag,anchor,rssi_dbm,x_m,y_m\n0,c00000000001,north,-60,240,480\n")
     (tmp_path / "untrue.csv").write_text("time_s,tag,anchor,rssi_dbm\n0,c00000000001,north,-60\n")
     words = [{"SITE": site.path, "WALK": walk_path}.get(word, word) for word in arguments.split()]
     done = blepos(*words, status=2, cwd=str(tmp_path))

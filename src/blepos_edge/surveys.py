@@ -18,6 +18,7 @@ from blepos_edge.site.outline import depths_m
 STRETCH_COUNT = 25  # a survey is cut into at least this many stretches
 HELD_OUT_EVERY = 5
 MIN_SURVEY_WINDOWS = 100
+MAX_OUTSIDE_M = 4.0
 THIN_M = 2.0
 DRIFT = (1.5, 1.5, 2.0)  # of an anchor from one day to another; dB, and degrees
 SPELL_S = 10.0  # how often a varied copy changes its variations
@@ -115,6 +116,7 @@ def examples(site: Site, parts: Sequence[Recording], first_half: Callable[[Windo
     order = np.argsort(time_s, kind="stable")
     reports = Reports(time_s, slots, anchor, measured).take(order)
     slots, truth_m = slots[order], truth_m[order]
+    _refuse_strays(site, truth_m[~np.isnan(truth_m[:, 0])])
     history, found = History(len(parts), len(site.anchors)), []
     bounds = window_bounds(reports.time_s, 0.0, site.positioning.window_s)[0]
     for begin, end in zip(bounds, bounds[1:]):
@@ -124,6 +126,16 @@ def examples(site: Site, parts: Sequence[Recording], first_half: Callable[[Windo
         found.append((first_half(window), newest_truth_m, window.slots, window.time_s))
     every = Examples(*map(np.concatenate, zip(*found)))
     return Examples(*(column[~np.isnan(every.truth_m[:, 0])] for column in every))
+
+
+def _refuse_strays(site: Site, truth_m: np.ndarray) -> None:
+    outside = depths_m(site.outline_m, truth_m) < -MAX_OUTSIDE_M
+    if outside.any():
+        x_m, y_m = truth_m[outside.argmax()]
+        raise UserError(
+            f"the survey has places far outside the outline in {site.path}, such as ({x_m:g}, {y_m:g}). "
+            "Give x_m and y_m in metres, from the same origin as the site file's."
+        )
 
 
 def readings(site: Site, parts: Sequence[Recording]) -> Examples:
