@@ -2,13 +2,20 @@
 
 Each has only its own version's names. They refuse what the real ones would: work without a current context, an
 implicit batch, no workspace, open shapes, unbound tensors and buffers that are too small. Copies and runs happen
-only when the stream is synchronised.
+only when the stream is synchronised. `write_packages` makes them importable by other processes.
 """
 
+import atexit
 import enum
 import gc
+import json
+import os
+import signal
+import sys
 import threading
+import time
 import weakref
+from pathlib import Path
 from types import SimpleNamespace as Names
 
 import numpy as np
@@ -18,12 +25,23 @@ import onnxruntime
 class Gpu:
     """The state of the device, and the faults that a test can switch on."""
 
-    def __init__(self):
+    def __init__(self, build_log=os.devnull, build_fault=None):
+        """build_fault: "needs libraries", "killed" or "endless"."""
+        self.build_log, self.build_fault = Path(build_log), build_fault
         self.memory, self.streams, self.locked, self.contexts = {}, {}, [], []
         self.objects = weakref.WeakSet()
-        self.built, self.ran = [], []  # batch sizes
+        self.ran = []  # batch sizes
         self.distort = lambda outputs: outputs
         self.runs_fail = False
+
+    @property
+    def builds(self):
+        """For each engine that any process built: its batch size, its tactic sources, and the id of the process."""
+        return [Names(**json.loads(line)) for line in self.build_log.read_text().splitlines()]
+
+    @property
+    def built(self):
+        return [build.batch_size for build in self.builds]
 
     def require_context(self):
         assert self.contexts and self.contexts[-1] is threading.current_thread(), "no current CUDA context"
@@ -109,17 +127,21 @@ def tensorrt(gpu, major):
             assert severity == self.ERROR
 
     class Config8:
-        __slots__ = ("max_workspace_size",)
+        __slots__ = ("max_workspace_size", "_tactic_sources")
 
         def __init__(self):
             self.max_workspace_size = 0
+
+        def set_tactic_sources(self, mask):
+            self._tactic_sources = mask
 
         def clear_flag(self, flag):
             assert flag == "TF32"
 
     class Config10:
-        __slots__ = ("_limit",)
+        __slots__ = ("_tactic_sources",)
         clear_flag = Config8.clear_flag
+        set_tactic_sources = Config8.set_tactic_sources
 
         def set_memory_pool_limit(self, pool, size):
             assert pool == "WORKSPACE" and size > 0
@@ -145,7 +167,6 @@ def tensorrt(gpu, major):
 
     class Builder:
         def __init__(self, logger):
-            gpu.require_context()
             self.create_network, self.create_builder_config = Network, Config8 if major == 8 else Config10
 
         def build_serialized_network(self, network, config):
@@ -154,7 +175,15 @@ def tensorrt(gpu, major):
                 return None
             if major == 8 and not config.max_workspace_size:
                 return None
-            gpu.built.append(batch_size)
+            tactic_sources = getattr(config, "_tactic_sources", "default")
+            if gpu.build_fault == "needs libraries" and tactic_sources == 0:
+                return None
+            with gpu.build_log.open("a") as log:
+                print(json.dumps(dict(batch_size=batch_size, tactics=tactic_sources, pid=os.getpid())), file=log)
+            if gpu.build_fault == "killed":
+                os.kill(os.getpid(), signal.SIGKILL)
+            if gpu.build_fault == "endless":
+                time.sleep(600)
             return memoryview(f"{version} {batch_size} {len(network.onnx_bytes)} ".encode() + network.onnx_bytes)
 
     class Context:
@@ -236,4 +265,23 @@ def tensorrt(gpu, major):
 def modules(gpu, major):
     """Entries for sys.modules."""
     driver = cuda_driver(gpu)
-    return {"tensorrt": tensorrt(gpu, major), "pycuda": Names(driver=driver), "pycuda.driver": driver}
+    return {
+        "tensorrt": tensorrt(gpu, major),
+        "pycuda": Names(driver=driver, __spec__=Names(), VERSION_TEXT="stand-in"),
+        "pycuda.driver": driver,
+    }
+
+
+def activate(major, **settings):
+    """Put the stand-ins in place for the rest of this process."""
+    gpu = Gpu(**settings)
+    sys.modules.update(modules(gpu, major))
+    atexit.register(lambda: gpu.contexts and os.abort())  # as PyCUDA's context stack does when it is destroyed
+
+
+def write_packages(folder, major, **settings):
+    """Write the packages `tensorrt` and `pycuda`, and this module, into a folder for PYTHONPATH."""
+    for name in ("tensorrt", "pycuda"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        (folder / name / "__init__.py").write_text(f"import fake_gpu\nfake_gpu.activate({major}, **{settings})\n")
+    (folder / "fake_gpu.py").write_text(Path(__file__).read_text())

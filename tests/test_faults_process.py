@@ -35,6 +35,17 @@ def test_stopped_and_killed(live):
     assert "Traceback" not in run.daemon.log and run.daemon.log.endswith("stopped\n")
 
 
+def test_a_stop_while_it_starts_is_not_lost_in_code_that_swallows_exceptions(live):
+    """As the callbacks of numba's compiler do."""
+    swallowing = patched(
+        "import contextlib, signal, os, blepos_edge.pipeline as p",
+        "def warm_up(_):\n  with contextlib.suppress(BaseException): os.kill(os.getpid(), 15); time.sleep(1)",
+        "p.Pipeline.warm_up = warm_up",
+    )
+    run = live().start(wait=False, program=swallowing)
+    assert run.daemon.process.wait(120) == 0 and run.subscriber.status() is None
+
+
 def test_it_stops_in_time_while_the_broker_is_frozen(live):
     run = live().stream().start()
     with run.broker.frozen():

@@ -1,9 +1,14 @@
 import contextlib
+import os
+import signal
+import subprocess
 import sys
+from pathlib import Path
 
 import fake_gpu
 import numpy as np
 import pytest
+from harness import wait_for
 from support import blepos, positions_of, simulated
 
 from blepos_edge.cli import main
@@ -15,10 +20,17 @@ from blepos_edge.pipeline import Pipeline
 
 
 @pytest.fixture(params=[8, 10], ids=["tensorrt-8.2", "tensorrt-10"])
-def gpu(request, monkeypatch):
-    gpu = fake_gpu.Gpu()
+def gpu(request, monkeypatch, tmp_path):
+    """The stand-ins, in this process and its children. `gpu.fail_builds` switches a fault on in the children."""
+    gpu = fake_gpu.Gpu(tmp_path / "builds")
+    gpu.build_log.touch()
     for name, module in fake_gpu.modules(gpu, request.param).items():
         monkeypatch.setitem(sys.modules, name, module)
+    gpu.fail_builds = lambda fault: fake_gpu.write_packages(
+        tmp_path / "packages", request.param, build_log=str(gpu.build_log), build_fault=fault
+    )
+    gpu.fail_builds(None)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "packages"), prepend=os.pathsep)
     return gpu
 
 
@@ -50,6 +62,41 @@ def test_engines_are_cached_and_a_damaged_one_is_built_again(gpu, model):
     path.write_bytes(path.read_bytes()[:1000])
     Network(model).close()
     assert gpu.built == [*BATCH_SIZES, 64]
+
+
+def test_engines_are_built_in_other_processes_and_with_cudnn_only_where_they_need_it(gpu, model):
+    Network(model).close()
+    assert [build.tactics for build in gpu.builds] == [0, 0, 0]
+    gpu.fail_builds("needs libraries")
+    next(engine_cache_dir().glob("*batch64.engine")).unlink()
+    with contextlib.closing(Network(model)) as network:
+        assert network.backend == "tensorrt" and gpu.builds[-1].tactics == "default"
+    assert os.getpid() not in [build.pid for build in gpu.builds]
+
+
+def test_a_build_that_is_killed_costs_only_the_gpu(gpu, model):
+    gpu.fail_builds("killed")
+    network = Network(model)
+    assert network.backend == "onnxruntime" and "lack of memory" in network.reason and not gpu.contexts
+
+
+def test_a_daemon_that_is_stopped_during_a_build_ends_at_once_with_its_builder(gpu, model, live):
+    gpu.fail_builds("endless")
+    run = live().start("--model", model.path, wait=False)
+    (build,) = wait_for(lambda: gpu.builds, 120)
+    run.daemon.signal(signal.SIGTERM)
+    assert run.daemon.process.wait(5) == 0
+    wait_for(lambda: not Path(f"/proc/{build.pid}/exe").exists(), 5)
+
+
+def test_a_process_that_ends_with_the_gpu_in_use_is_not_aborted(gpu, model):
+    program = f"""
+import pathlib, sys
+from blepos_edge.inference import model, network
+in_use = network.Network(model.load_model(pathlib.Path("{model.path}")), "tensorrt")
+sys.exit(7)
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 7
 
 
 def test_engines_serve_even_if_they_cannot_be_cached(gpu, model, monkeypatch, caplog):

@@ -7,15 +7,17 @@ import pytest
 from support import blepos, positions_of, simulated
 
 from blepos_edge.evaluation import score
-from blepos_edge.inference.gpu import BATCH_SIZES, build_engine
-from blepos_edge.inference.model import load_model
+from blepos_edge.inference.builder import EngineError, build_engine
+from blepos_edge.inference.gpu import BATCH_SIZES
+from blepos_edge.inference.model import Card, load_model, parse_model
 from blepos_edge.methods.trained import LEARNED_METHODS
 from blepos_edge.recording import join_recordings
 from blepos_edge.site import TagList
 
-# The operators that the importer of TensorRT 8.2 has, as far as small networks use them.
+# The operators that the importer of TensorRT 8.2 has, as far as small networks use them. Identity is left
+# out, since it cannot stand for the weights of a layer there.
 TENSORRT_8_OPERATORS = set(
-    "Add BatchNormalization Cast Clip Concat Constant Conv Div Exp Flatten Gemm Identity LeakyRelu Log MatMul MaxPool "
+    "Add BatchNormalization Cast Clip Concat Constant Conv Div Exp Flatten Gemm LeakyRelu Log MatMul MaxPool "
     "Mul Pow ReduceMean ReduceSum Relu Reshape Sigmoid Slice Softmax Sqrt Sub Transpose Unsqueeze".split()
 )
 learned = pytest.mark.parametrize("method", list(LEARNED_METHODS))
@@ -109,10 +111,33 @@ def test_a_model_keeps_to_what_tensorrt_8_reads(model_of, method):
 
 @learned
 def test_real_engines_build(model_of, method):
-    trt = pytest.importorskip("tensorrt_rtx")
-    logger, model = trt.Logger(trt.Logger.ERROR), load_model(model_of(method))
+    pytest.importorskip("tensorrt_rtx")
+    model = load_model(model_of(method))
     for batch_size in BATCH_SIZES:
-        assert len(build_engine(trt, logger, model, batch_size)) > 10_000
+        assert len(build_engine(model.onnx_bytes, (batch_size, model.cpu.input_size))) > 10_000
+
+
+def test_what_the_real_parser_refuses_is_reported():
+    pytest.importorskip("tensorrt_rtx")
+    with pytest.raises(EngineError, match="TensorRT cannot read the model"):
+        build_engine(b"not a model", (8, 4))
+
+
+def test_layers_with_equal_weights_each_keep_their_own(tmp_path):
+    torch, onnx = pytest.importorskip("torch"), pytest.importorskip("onnx")
+    from blepos_edge.training.export import export
+
+    convolutions = [torch.nn.Conv1d(2, 2, 1) for _ in range(3)]
+    for layer in convolutions:
+        torch.nn.init.constant_(layer.bias, 0.1)
+    network = torch.nn.Sequential(torch.nn.Unflatten(1, (2, 3)), *convolutions, torch.nn.Flatten())
+    onnx_bytes = export(network, 6, Card("fusion", 0.0, [], {}))
+    graph = onnx.load_from_string(onnx_bytes).graph
+    biases = {node.input[2] for node in graph.node if node.op_type == "Conv"}
+    assert len(biases) == 3 and biases <= {tensor.name for tensor in graph.initializer}
+    inputs = torch.randn(5, 6)
+    outputs = parse_model(tmp_path, onnx_bytes).cpu.run(inputs.numpy())
+    np.testing.assert_allclose(outputs, network(inputs).detach().numpy(), atol=1e-5)
 
 
 @learned

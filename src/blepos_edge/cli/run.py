@@ -7,10 +7,10 @@ import argparse
 import faulthandler
 import fcntl
 import logging
+import os
 import signal
-import sys
 from pathlib import Path
-from typing import IO
+from typing import IO, Callable
 
 from blepos_edge.cli import options
 from blepos_edge.daemon import Daemon
@@ -36,6 +36,11 @@ def _lock(path: Path) -> IO[bytes]:
     return file
 
 
+def _on_stop(handler: Callable[..., None]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, handler)
+
+
 def main(args: argparse.Namespace) -> None:
     site = load_site(args.site)
     options.need_receivers_and_tags(site)
@@ -43,8 +48,8 @@ def main(args: argparse.Namespace) -> None:
     log_handler = BackgroundLog()
     logging.getLogger().handlers = [log_handler]
     with _lock(args.site):
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # while it starts, there is nothing to tidy up
+        # While it starts there is nothing to tidy up, and an exception raised inside numba's compiler can be lost.
+        _on_stop(lambda *_: os._exit(0))
         daemon = Daemon(site, options.model_path(args, site), log_handler)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, daemon.stop)
+        _on_stop(daemon.stop)
         daemon.run()

@@ -3,9 +3,11 @@
 A CUDA context belongs to a thread, so one thread must make, use and close a backend.
 """
 
+import atexit
 import contextlib
 import hashlib
 import logging
+import os
 import re
 from pathlib import Path
 from typing import Any, Callable, Dict, List
@@ -15,32 +17,14 @@ import numpy as np
 from blepos_edge.errors import UserError
 from blepos_edge.files import replacing
 from blepos_edge.inference import trt_api
+from blepos_edge.inference.builder import EngineError, build_engine
 from blepos_edge.inference.model import Model
 
 log = logging.getLogger(__name__)
 
 # One engine for each. Engines with a dynamic batch have been seen to give wrong numbers and report success.
 BATCH_SIZES = (8, 64, 512)
-TOLERANCE = 0.01  # of an output, or absolute below 1; outputs are metres or logarithms
-
-
-class EngineError(Exception):
-    """TensorRT could not build, load or run an engine, or the engine gave wrong numbers."""
-
-
-def build_engine(trt: Any, logger: Any, model: Model, batch_size: int) -> bytes:
-    """The serialised engine for one fixed batch size."""
-    builder = trt.Builder(logger)
-    network = trt_api.create_network(trt, builder)
-    parser = trt.OnnxParser(network, logger)
-    if not parser.parse(model.onnx_bytes):
-        reasons = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
-        raise EngineError(f"TensorRT cannot read the model: {reasons}")
-    network.get_input(0).shape = (batch_size, model.cpu.input_size)
-    engine = builder.build_serialized_network(network, trt_api.create_config(trt, builder))
-    if engine is None:
-        raise EngineError(f"TensorRT could not build the engine for batches of {batch_size}")
-    return bytes(engine)
+TOLERANCE = 0.01  # of an output, or absolute below 1; outputs are metres, logarithms or probabilities
 
 
 class TensorRtBackend:
@@ -54,14 +38,20 @@ class TensorRtBackend:
         self._cuda, self._model = cuda, model
         self._owned: List[Any] = []  # TensorRT's objects, each of which must outlive those after it
         self._launchers: Dict[int, Callable[[int], bool]] = {}
-        self.engine_paths: Dict[int, Path] = {}
         self.errors: Dict[int, float] = {}  # each engine's largest difference from ONNX Runtime
         device = cuda.Device(0)
         self.description = f"TensorRT {self._trt.__version__} on {device.name()}"
+        self.engine_paths = {size: cache_dir / self._file_name(size) for size in BATCH_SIZES}
+        # Missing engines are built first, so that this process holds no CUDA context beside the builder's.
+        built = {
+            size: self._build(size, "it is not in the cache")
+            for size, path in self.engine_paths.items()
+            if not os.path.exists(path)
+        }
         with contextlib.ExitStack() as cleanup:
             context = device.retain_primary_context()
             context.push()
-            cleanup.callback(context.pop)  # a context left pushed aborts the process at exit
+            cleanup.callback(context.pop)
             self._stream = cuda.Stream()
             self._host = [
                 cuda.pagelocked_zeros((BATCH_SIZES[-1], size), np.float32)
@@ -72,8 +62,16 @@ class TensorRtBackend:
             self._logger = self._trt.Logger(self._trt.Logger.ERROR)
             self._owned.append(self._trt.Runtime(self._logger))
             for batch_size in BATCH_SIZES:
-                self._prepare(batch_size, cache_dir)
-            self.close = cleanup.pop_all().close
+                if batch_size in built:
+                    self._adopt(batch_size, built[batch_size])
+                else:
+                    self._load_cached(batch_size)
+            self._cleanup = cleanup.pop_all()
+        atexit.register(self.close)  # PyCUDA aborts a process that exits with a context still pushed
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        self._cleanup.close()
 
     def run(self, inputs: np.ndarray) -> np.ndarray:
         """float32 (batch, input_size) to float32 (batch, output_size). A batch is padded to the next engine's."""
@@ -91,20 +89,27 @@ class TensorRtBackend:
         self._stream.synchronize()
         return host_out[: len(inputs)].copy()
 
-    def _prepare(self, batch_size: int, cache_dir: Path) -> None:
-        """Put a checked engine into service, from the cache or else newly built."""
+    def _file_name(self, batch_size: int) -> str:
         device = re.sub(r"[^a-z0-9.]+", "-", self.description.lower())
         digest = hashlib.sha256(self._model.onnx_bytes).hexdigest()[:16]
-        path = self.engine_paths[batch_size] = cache_dir / f"{digest}-{device}-fp32-batch{batch_size}.engine"
+        return f"{digest}-{device}-fp32-batch{batch_size}.engine"
+
+    def _build(self, batch_size: int, why: str) -> bytes:
+        log.info("building the engine for batches of %d, which may take minutes: %s", batch_size, why)
+        return build_engine(self._model.onnx_bytes, (batch_size, self._model.cpu.input_size))
+
+    def _load_cached(self, batch_size: int) -> None:
         try:
-            return self._load(batch_size, path.read_bytes())
+            self._load(batch_size, self.engine_paths[batch_size].read_bytes())
         except (OSError, EngineError) as error:
-            why = "it is not in the cache" if isinstance(error, FileNotFoundError) else error
-            log.info("building the engine for batches of %d, which may take minutes: %s", batch_size, why)
-        serialised = build_engine(self._trt, self._logger, self._model, batch_size)
+            self._adopt(batch_size, self._build(batch_size, str(error)))
+
+    def _adopt(self, batch_size: int, serialised: bytes) -> None:
+        """Put a newly built engine into service, and into the cache once it has passed its check."""
         self._load(batch_size, serialised)
+        path = self.engine_paths[batch_size]
         try:
-            cache_dir.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as file:
                 file.write(serialised)
         except (OSError, UserError) as error:
@@ -117,11 +122,11 @@ class TensorRtBackend:
             raise EngineError(f"TensorRT could not load the engine for batches of {batch_size}")
         self._owned += [engine, context]
         self._launchers[batch_size] = trt_api.bind(self._trt, engine, context, *map(int, self._device))
-        probe = np.random.default_rng(0).standard_normal((batch_size, self._model.cpu.input_size)).astype(np.float32)
+        # Every method's inputs span 0 to 1. Far outside its range, a network magnifies harmless rounding.
+        probe = np.random.default_rng(0).random((batch_size, self._model.cpu.input_size), np.float32)
         reference = self._model.cpu.run(probe)
-        error = self.errors[batch_size] = float(
-            np.max(abs(self._run_one(probe) - reference) / np.maximum(abs(reference), 1))
-        )
+        error = float(np.max(abs(self._run_one(probe) - reference) / np.maximum(abs(reference), 1)))
+        self.errors[batch_size] = error
         if not error <= TOLERANCE:
             raise EngineError(f"the engine for batches of {batch_size} differs from ONNX Runtime by {error:.3g}")
 

@@ -9,12 +9,14 @@ from typing import Optional
 import numpy as np
 
 from blepos_edge.errors import UserError
-from blepos_edge.inference.gpu import EngineError, TensorRtBackend
+from blepos_edge.inference.builder import EngineError
+from blepos_edge.inference.gpu import TensorRtBackend
 from blepos_edge.inference.model import Model
 
 log = logging.getLogger(__name__)
 
 SERVICE_CACHE_DIR = "/var/cache/blepos-edge"
+_NEEDS = "That needs an NVIDIA GPU, TensorRT and PyCUDA, and a user in the group video. "
 
 
 def engine_cache_dir() -> Path:
@@ -40,9 +42,10 @@ class Network:
                 if isinstance(error, ImportError) and error.name == "pycuda":
                     self.reason = "PyCUDA is not installed"
                 if choice == "tensorrt":
+                    needs = "" if isinstance(error, EngineError) else _NEEDS
                     raise UserError(
-                        f"{model.path}: cannot run it on TensorRT: {self.reason}. That needs an NVIDIA GPU, TensorRT "
-                        'and PyCUDA, and a user in the group video. With backend = "auto" it runs on the CPU instead.'
+                        f"{model.path}: cannot run it on TensorRT: {self.reason}. {needs}"
+                        'With backend = "auto" it runs on the CPU instead.'
                     ) from error
                 if not isinstance(error, ImportError):
                     log.warning("TensorRT is installed but cannot be used: %s", self.reason)

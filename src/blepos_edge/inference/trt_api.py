@@ -23,8 +23,11 @@ def create_network(trt: Any, builder: Any) -> Any:
     return builder.create_network(0 if explicit_batch is None else 1 << int(explicit_batch))
 
 
-def create_config(trt: Any, builder: Any) -> Any:
-    """A configuration for plain float32, so that an engine can be held closely to ONNX Runtime's output."""
+def create_config(trt: Any, builder: Any, with_libraries: bool) -> Any:
+    """A configuration for plain float32, so that an engine can be held closely to ONNX Runtime's output.
+
+    with_libraries: leave TensorRT its default tactics. In version 8 those load cuBLAS and cuDNN, about 400 MB.
+    """
     config = builder.create_builder_config()
     if hasattr(config, "set_memory_pool_limit"):
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, WORKSPACE_BYTES)
@@ -32,6 +35,8 @@ def create_config(trt: Any, builder: Any) -> Any:
         config.max_workspace_size = WORKSPACE_BYTES
     if hasattr(trt.BuilderFlag, "TF32"):
         config.clear_flag(trt.BuilderFlag.TF32)
+    if not with_libraries:
+        config.set_tactic_sources(0)
     return config
 
 
