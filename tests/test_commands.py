@@ -57,6 +57,16 @@ def test_the_site_files_model_is_used_unless_switched_off(site, walk_path, model
         assert json_lines(blepos("replay", tmp_path / "site.toml", walk_path, *arguments).stdout)[0]["method"] == method
 
 
+def test_check_loads_all_that_run_needs_and_leaves_the_ports_and_the_broker_alone(live, model_path, tmp_path):
+    run = live(positioning={"model": str(model_path)}).stream().start()
+    assert "is sound: method cnn-attention" in blepos("check", run.site.path).stdout
+    assert run.next("/position") and run.broker.log.count("New client connected") == 2
+    (tmp_path / "locked.toml").write_text(
+        run.site.path.read_text().replace("[mqtt]", '[mqtt]\nusername = "a"\npassword_file = "missing"')
+    )
+    assert "password_file: cannot read" in blepos("check", tmp_path / "locked.toml", status=2).stderr
+
+
 def test_the_map_of_the_error_to_expect_tells_layouts_apart(site, tmp_path):
     pytest.importorskip("matplotlib")
     (tmp_path / "huddled.toml").write_text(site.path.read_text().replace("[12, 4,", "[1, 4,").replace("[6, ", "[1, "))
@@ -88,6 +98,8 @@ def test_simulate_repeats_for_a_seed(site, tmp_path):
         ("train SITE WALK --out WALK", "also an input"),
         ("simulate SITE --out nowhere/a.csv", "cannot write it"),
         ("simulate SITE --out a.csv --tags 9", "fewer than 9 tags"),
+        ("check SITE --model missing.onnx", "missing.onnx: cannot read the model"),
+        ("check WALK", "not valid TOML"),
         ("run SITE", "there are no receivers"),
     ],
 )

@@ -15,6 +15,7 @@ from harness import BLEPOS, SITES, wait_for
 from live import FORKLIFT, exact
 from support import blepos
 
+from blepos_edge.doctor.brltty import taken_adapters
 from blepos_edge.doctor.starter import FoundPort, starter_site
 from blepos_edge.radio import residuals
 from blepos_edge.recording import HEADER, load_recording
@@ -296,3 +297,22 @@ def test_the_starter_site_file_loads(tmp_path, ports):
     (tmp_path / "site.toml").write_text(starter_site(ports) if ports else blepos("doctor").stdout)
     receivers = load_site(tmp_path / "site.toml").receivers
     assert [receiver.port for receiver in receivers] == ["/dev/a", "/dev/b"] if ports else receivers
+
+
+def test_doctor_names_brltty_only_while_it_holds_an_adapter(tmp_path):
+    adapter, rules = tmp_path / "sys/bus/usb/devices/1-2", tmp_path / "usr/lib/udev/rules.d/85-brltty.rules"
+    for folder in (adapter / "1-2:1.0", rules.parent, tmp_path / "etc/udev/rules.d"):
+        folder.mkdir(parents=True)
+    (adapter / "idVendor").write_text("1a86\n")
+    (adapter / "idProduct").write_text("7523\n")
+    rule = 'ENV{PRODUCT}=="1a86/7523/*", ENV{BRLTTY_BRAILLE_DRIVER}="bm", GOTO="brltty_usb_run"\n'
+    rules.write_text("# " + rule)
+    assert not taken_adapters(tmp_path)
+    rules.write_text("# Device: 1A86:7523\n" + rule)
+    (problem,) = taken_adapters(tmp_path)
+    assert "1a86:7523" in problem and "apt-get remove brltty" in problem
+    (adapter / "1-2:1.0/ttyUSB0").mkdir()
+    assert not taken_adapters(tmp_path)
+    (adapter / "1-2:1.0/ttyUSB0").rmdir()
+    (tmp_path / "etc/udev/rules.d/85-brltty.rules").symlink_to("/dev/null")
+    assert not taken_adapters(tmp_path)

@@ -13,6 +13,7 @@ from blepos_edge.errors import UserError
 
 COMMANDS = {
     "run": "read the receivers and publish positions over MQTT",
+    "check": "check a site file and its model, opening no port",
     "replay": "print the positions that run would have published for a recording",
     "evaluate": "measure the error against a survey's truth",
     "train": "train a model on surveys",

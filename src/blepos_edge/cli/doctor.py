@@ -12,9 +12,12 @@ import logging
 from pathlib import Path
 
 from blepos_edge.cli import options
+from blepos_edge.doctor.brltty import taken_adapters
 from blepos_edge.doctor.checks import FAIL, check_broker, check_model, check_receivers
 from blepos_edge.doctor.starter import find_ports, starter_site
 from blepos_edge.site import load_site
+
+log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     if not args.site:
         print(starter_site(find_ports()))
+        for problem in taken_adapters():
+            log.warning("%s", problem)
         return 0
     site, failure_count = load_site(args.site), 0
     for name in ("receivers", "mqtt"):  # the findings say what these would log

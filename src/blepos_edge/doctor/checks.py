@@ -9,6 +9,7 @@ from typing import Dict, Iterator, List, NamedTuple, Optional
 
 import numpy as np
 
+from blepos_edge.doctor.brltty import taken_adapters
 from blepos_edge.errors import UserError
 from blepos_edge.inference.model import load_model
 from blepos_edge.mqtt.connection import Connection
@@ -84,6 +85,8 @@ def check_receivers(site: Site, seconds: float) -> Iterator[Finding]:
                     heard[tag_id].counts[anchor] += 1
                     heard[tag_id].loudest_dbm = max(heard[tag_id].loudest_dbm, rssi_dbm)
         yield from [_judge(status) for status in hub.statuses]
+        if any(link.port.fd is None for link in hub.links):
+            yield from [Finding(FAIL, problem) for problem in taken_adapters()]
         unknown = set().union(*(link.strangers or () for link in hub.links))
     if unknown:
         listed = [f'beacon = "{beacon.decode()}"' for beacon in sorted(unknown, key=len, reverse=True)[:MAX_SHOWN]]
