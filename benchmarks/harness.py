@@ -54,6 +54,16 @@ def describe_machine() -> str:
     )
 
 
+def meminfo_mb() -> Dict[str, float]:
+    sizes = re.findall(r"^(\w+): +(\d+) kB", Path("/proc/meminfo").read_text(), re.MULTILINE)
+    return {name: int(size_kib) * 1.024e-3 for name, size_kib in sizes}
+
+
+def available_mb() -> float:
+    """The machine's available memory. On a Jetson it shows what the GPU takes, which a resident size leaves out."""
+    return meminfo_mb()["MemAvailable"]
+
+
 class Process:
     """A child process whose output goes to a file, and which is killed on leaving a `with` block."""
 

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
-from harness import Daemon, Message, Mosquitto, Subscriber, describe_machine, run_main
+from harness import Daemon, Message, Mosquitto, Subscriber, available_mb, describe_machine, run_main
 from models import FOLDER, METHODS, example_model
 
 from blepos_edge.cli import options
@@ -36,6 +36,7 @@ from blepos_edge.simulation.room import Impairments, Room
 from blepos_edge.simulation.walks import simulate
 from blepos_edge.site import Receiver, Site, load_site
 from blepos_edge.site.file import read_document
+from blepos_edge.site.schema import BACKENDS
 
 LIMIT_MS = 500
 OUT_OF_STEP = 1.031  # tags advertise this much faster than asked, so that each drifts through the windows
@@ -72,6 +73,7 @@ class Case(NamedTuple):
     model: Optional[str] = None  # the value for --model
     protocol: Optional[str] = None  # for every anchor, instead of the site's receivers; its ports are held to its baud
     window_ms: Optional[float] = None
+    backend: Optional[str] = None
 
 
 def line_rate_tags(protocol: str, rate_hz: float) -> int:
@@ -85,8 +87,8 @@ def changed_tables(site_path: Path, case: Case) -> Dict[str, Any]:
     document = read_document(site_path).unwrap()
     riders = {receiver["tag"] for receiver in document.get("receiver", ()) if "tag" in receiver}
     tables: Dict[str, Any] = {"tag": [{"id": tag} for tag in (*sorted(riders), "*")]}
-    if case.window_ms:
-        tables["positioning"] = {"window_ms": case.window_ms}
+    positioning = {"window_ms": case.window_ms, "backend": case.backend}
+    tables["positioning"] = {key: value for key, value in positioning.items() if value}
     if case.protocol:
         angles = {"angles": "polar"} if case.protocol == "silabs" else {}
         tables["anchor"] = [{**anchor, **angles} for anchor in document["anchor"]]
@@ -94,15 +96,16 @@ def changed_tables(site_path: Path, case: Case) -> Dict[str, Any]:
     return tables
 
 
-def measure(args: argparse.Namespace, case: Case) -> Dict[str, Any]:
+def measure(site_path: Path, case: Case, seconds: float, rate_hz: float) -> Dict[str, Any]:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="blepos-latency-")))
         broker = stack.enter_context(Mosquitto(folder))
-        load_site(args.site)  # so that a mistake in it is reported against its own name
-        rig = stack.enter_context(Rig(args.site, folder, mqtt=broker.table, **changed_tables(args.site, case)))
-        reports = steady_load(rig.site, args.seconds, case.tag_count, args.rate_hz)
+        load_site(site_path)  # so that a mistake in it is reported against its own name
+        rig = stack.enter_context(Rig(site_path, folder, mqtt=broker.table, **changed_tables(site_path, case)))
+        reports = steady_load(rig.site, seconds, case.tag_count, rate_hz)
         script = rig.script(reports, paced=bool(case.protocol))
         subscriber = stack.enter_context(Subscriber(rig.site.mqtt))
+        gc.collect()  # what earlier cases left, as the collector is off
         daemon = stack.enter_context(Daemon(rig.site.path, *(["--model", case.model] if case.model else [])))
         daemon.wait_until_online(subscriber)
         problem = subscriber.next_health()["model_error"]
@@ -116,6 +119,7 @@ def measure(args: argparse.Namespace, case: Case) -> Dict[str, Any]:
         end_s, cpu_s = time.time(), daemon.cpu_s() - cpu_s
         time.sleep(LIMIT_MS / 1000)
         health = subscriber.next_health()
+        memory_mb = {"resident_mb": daemon.resident_mb(), "available_mb": available_mb()}
         loaded = [h for h in subscriber.values("/health", start_s) if h["time_s"] < end_s] or [health]
         positions = subscriber.on("/position")
     sent = ~np.isnan(written_s)
@@ -131,7 +135,7 @@ def measure(args: argparse.Namespace, case: Case) -> Dict[str, Any]:
         "protocol": "+".join(sorted({receiver.protocol for receiver in rig.site.receivers})),
         "window_ms": rig.site.positioning.window_ms,
         "tags": case.tag_count,
-        "reports_per_s": len(latency_ms) / args.seconds,
+        "reports_per_s": len(latency_ms) / seconds,
         "p50_ms": p50_ms,
         "p99_ms": p99_ms,
         "max_ms": max_ms,
@@ -140,13 +144,14 @@ def measure(args: argparse.Namespace, case: Case) -> Dict[str, Any]:
         "stage_ms": {stage: float(np.mean([h["stage_ms"][stage] for h in loaded])) for stage in health["stage_ms"]},
         "longest_read_gap_ms": max(h["longest_read_gap_ms"] for h in loaded),
         "cpu_us_per_report": 1e6 * cpu_s / len(latency_ms),
+        **memory_mb,
         "stress_test": max(receiver["link_share"] for h in loaded for receiver in h["receivers"]) > 1,
     }
 
 
 HEADING = (
     "method         back end     protocol      window ms   tags  reports/s  p50 ms  p99 ms  max ms  missing  "
-    "decode/pipeline/publish ms  read gap ms"
+    "decode/pipeline/publish ms  read gap ms  daemon MB  available MB"
 )
 
 
@@ -155,19 +160,24 @@ def format_row(row: Dict[str, Any]) -> str:
     return (
         "{method:13}  {backend:11}  {protocol:12}  {window_ms:9.0f}  {tags:5d}  "
         "{reports_per_s:9.0f}  {p50_ms:6.1f}  {p99_ms:6.1f}  {max_ms:6.1f}  "
-        "{missing:7d}  {stages:>26}  {longest_read_gap_ms:11.1f}".format(stages=stages, **row)
-    ) + "  stress test" * row["stress_test"]
+        "{missing:7d}  {stages:>26}  {longest_read_gap_ms:11.1f}  {resident_mb:9.0f}  {available_mb:12.0f}"
+    ).format(stages=stages, **row) + "  stress test" * row["stress_test"]
 
 
 def every_case(args: argparse.Namespace) -> List[Case]:
     models = filter(None, [example_model(method, args.models) for method in METHODS])
-    cases = [Case(tag_count, model) for model in models for tag_count in (1, 10, 100, 1000)]
+    cases = [Case(tag_count, model, backend=args.backend) for model in models for tag_count in (1, 10, 100, 1000)]
     cases += [Case(line_rate_tags(protocol, args.rate_hz), "none", protocol) for protocol in DECODERS]
     return [*cases, Case(10, "none", window_ms=20)]
 
 
 def passes(row: Dict[str, Any]) -> bool:
     return row["max_ms"] < LIMIT_MS and not row["missing"]
+
+
+def keep_load_even() -> None:
+    sys.setswitchinterval(0.0005)  # or the subscriber would make the load come in bursts
+    gc.disable()  # its pauses would count against the daemon
 
 
 def main() -> int:
@@ -190,6 +200,7 @@ def main() -> int:
         "--seconds", type=options.within(2, 600), default=20.0, metavar="N", help="of each row (default: 20)"
     )
     parser.add_argument("--window-ms", type=options.within(10, 250), metavar="N", help="instead of the site file's")
+    parser.add_argument("--backend", choices=BACKENDS, help="instead of the site file's")
     parser.add_argument(
         "--all", action="store_true", help="every method with 1 to 1,000 tags, and every protocol at its line rate"
     )
@@ -198,14 +209,12 @@ def main() -> int:
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows to this file")
     args = parser.parse_args()
-    sys.setswitchinterval(0.0005)  # or the subscriber would make the load come in bursts
-    gc.disable()  # its pauses would count against the daemon
+    keep_load_even()
     print(f"Simulated receivers on pseudo-terminals; {describe_machine()}\n{HEADING}", flush=True)
     rows = []
-    for case in (
-        every_case(args) if args.all else [Case(count, args.model, None, args.window_ms) for count in args.tags]
-    ):
-        rows.append(measure(args, case))
+    chosen = [Case(count, args.model, window_ms=args.window_ms, backend=args.backend) for count in args.tags]
+    for case in every_case(args) if args.all else chosen:
+        rows.append(measure(args.site, case, args.seconds, args.rate_hz))
         print(format_row(rows[-1]), flush=True)
     if args.json:
         args.json.write_text(json.dumps({"machine": describe_machine(), "rows": rows}, indent=1))

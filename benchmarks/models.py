@@ -1,8 +1,12 @@
-"""Models of the example site for the speed benchmarks. Their cost does not depend on how well they were trained."""
+"""Models of the example site, trained on a simulated survey. They are kept, so that a Jetson needs no PyTorch.
+
+Delete one, and the next benchmark that needs it trains it again.
+"""
 
 import importlib.util
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Optional
 
@@ -11,12 +15,12 @@ from harness import BLEPOS
 from blepos_edge.simulation.rig import EXAMPLE_SITE
 
 METHODS = ("geometry", "fusion", "cnn-attention", "autoencoder")
-FOLDER = Path("results/models")
+FOLDER = Path(__file__).resolve().with_name("example-models")
 
 
 def example_model(method: str, folder: Path) -> Optional[str]:
     """The value for --model: a file in `folder`, trained now if need be. None if that would need PyTorch."""
-    path, survey = folder.resolve() / f"{method}.onnx", folder / "survey.csv"
+    path = folder.resolve() / f"{method}.onnx"
     if method == "geometry":
         return "none"
     if not path.exists() and not importlib.util.find_spec("torch"):
@@ -24,11 +28,11 @@ def example_model(method: str, folder: Path) -> Optional[str]:
         return None
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        for words in (
-            ["simulate", "--out", survey],
-            ["train", survey, "--out", path, "--method", method, "--effort", 0.2],
-        ):
-            subprocess.run(
-                [*BLEPOS, words[0], str(EXAMPLE_SITE), *map(str, words[1:])], check=True, stdout=subprocess.DEVNULL
-            )
+        with tempfile.NamedTemporaryFile(suffix=".csv") as survey:
+            _blepos("simulate", EXAMPLE_SITE, "--out", survey.name)
+            _blepos("train", EXAMPLE_SITE, survey.name, "--out", path, "--method", method)
     return str(path)
+
+
+def _blepos(*arguments: object) -> None:
+    subprocess.run([*BLEPOS, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)

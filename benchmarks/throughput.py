@@ -10,7 +10,6 @@ example: benchmarks/throughput.py
 
 import argparse
 import contextlib
-import gc
 import importlib.util
 import json
 import os
@@ -22,7 +21,7 @@ from typing import Any, Dict, List, Optional
 
 import numpy as np
 from harness import BLEPOS, START_LIMIT_S, Daemon, Mosquitto, Process, Subscriber, describe_machine, run_main, wait_for
-from latency import steady_load
+from latency import keep_load_even, steady_load
 from models import FOLDER, METHODS, example_model
 
 from blepos_edge.cli import options
@@ -128,8 +127,7 @@ def main() -> int:
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures to this file")
     args, rows = parser.parse_args(), []
-    gc.disable()  # its pauses would make the load come in bursts, as would the subscriber's turns
-    sys.setswitchinterval(0.0005)
+    keep_load_even()
     models = {method: model for method, model in ((m, example_model(m, args.models)) for m in args.methods) if model}
     print(f"Simulated receivers on pseudo-terminals, a stress test beyond any serial link's rate; {describe_machine()}")
     print("method          tags  daemon us  floor us  daemon/floor  ordinary us  ordinary/daemon  memory MB    read")

@@ -2,9 +2,12 @@
 
 import csv
 import json
+import os
+import re
 import subprocess
 import sys
 
+import fake_gpu
 import pytest
 from harness import ROOT
 from support import simulated
@@ -26,6 +29,20 @@ def test_throughput_feeds_every_program_the_same_load(model_path, tmp_path):
     (row,) = json.loads((tmp_path / "rows.json").read_text())["rows"]
     programs = [row[name] for name in ("daemon", "floor", "ordinary") if row[name]]
     assert len(programs) >= 2 and all(each["us_per_report"] > 0 and each["read_share"] == 1 for each in programs)
+
+
+@pytest.mark.parametrize("gpu", ["working", "failing", "none"])
+def test_the_device_report_has_every_back_end_that_works_and_fails_for_a_gpu_that_does_not(gpu, tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text("raise ImportError")
+    if gpu != "none":
+        fake_gpu.write_packages(tmp_path, 8, build_fault="killed" if gpu == "failing" else None)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    options = ["--methods", "fusion", "--tags", "2", "--seconds", "2", "--out", str(tmp_path / "report.md")]
+    status = subprocess.run([sys.executable, str(ROOT / "benchmarks/report.py"), *options]).returncode
+    text = (tmp_path / "report.md").read_text()
+    assert re.findall(r"^fusion +(\w+) +ublox", text, re.M) == ["tensorrt"] * (gpu == "working") + ["onnxruntime"]
+    assert ("FAIL: the engines of fusion" in text) == (gpu == "failing") and status == ("FAIL" in text)
+    assert re.search(r"^numba +\d", text, re.M) and str(ROOT) not in text and "/tmp" not in text
 
 
 def test_interfaces_times_every_decoder(tmp_path):
