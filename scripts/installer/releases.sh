@@ -1,0 +1,91 @@
+# shellcheck shell=bash
+# Puts a release into service, and keeps the one before it.
+#
+#   /opt/blepos-edge/releases/NAME     a release, never changed once it is built
+#   /opt/blepos-edge/current, previous links to two of them
+#   /opt/blepos-edge/bin, docs, ...    lead to the current one
+
+RELEASES=$PREFIX/releases
+UNIT=/etc/systemd/system/blepos-edge.service
+RULES=/etc/udev/rules.d/70-blepos-edge.rules
+
+# In one step, so that a power cut leaves the old link or the new one.
+relink() { # LINK TARGET
+    ln -sfn "$2" "$1.new"
+    mv -T "$1.new" "$1"
+}
+
+# An upgrade must load the site file and the model. That also compiles its kernels while the old version still serves.
+check_release() { # RELEASE
+    local status=0
+    say "Checking $SITE with the new version, which compiles for a while"
+    as_service "$1/bin/blepos" check $SITE || status=$?
+    if ((status != 0 && status != 2)); then
+        die "the new version does not work here; see above. Nothing was replaced."
+    elif ((status == 2)) && [[ -e $PREFIX/bin/blepos ]]; then
+        die "the new version cannot use $SITE, so the old one stays in service. Mend what is named above, and run this again."
+    fi
+}
+
+# An installation without releases/ has its environment in the prefix itself. That becomes a release like any other.
+adopt_flat_installation() {
+    [[ -e $PREFIX/pyvenv.cfg ]] || return 0
+    local release=$RELEASES/adopted
+    mkdir -p $release/systemd
+    find $PREFIX -mindepth 1 -maxdepth 1 ! -name releases ! -name wheels -exec mv -t $release {} +
+    if [[ -e $release/bin/blepos && -e $UNIT ]]; then # or that installation never finished
+        cp $UNIT $release/systemd
+        cp "$SOURCE/systemd/${RULES##*/}" $release/systemd
+        relink $PREFIX/current $release
+    fi
+}
+
+switch_to() { # RELEASE
+    local name
+    sync -f "$1"
+    relink $PREFIX/current "$1"
+    for name in benchmarks docs engines; do relink $PREFIX/$name current/$name; done
+    for name in python blepos blepos-report; do install -D "$SOURCE/scripts/installer/launcher" $PREFIX/bin/$name; done
+    ln -sf $PREFIX/bin/{blepos,blepos-report} /usr/local/bin
+    install -m 644 "$1/systemd/${UNIT##*/}" $UNIT
+    install -D -m 644 "$1/systemd/${RULES##*/}" $RULES
+    systemctl enable -q blepos-edge
+    booted || return 0
+    systemctl daemon-reload
+    if command -v udevadm >/dev/null; then
+        # The rule must also reach the receivers that are plugged in already.
+        udevadm control --reload && udevadm trigger --subsystem-match=tty || warn "udev did not take up $RULES."
+    fi
+}
+
+restart_service() { ! booted || systemctl restart blepos-edge; }
+
+# If the service was running, and does not start with this release, the one that was running comes back.
+take_over() { # RELEASE
+    local old was_running=false problem=""
+    adopt_flat_installation
+    old=$(readlink -e $PREFIX/current || true)
+    if booted && systemctl is-active -q blepos-edge; then was_running=true; fi
+    say "Starting the service"
+    switch_to "$1"
+    restart_service || problem="the service did not start. See why with: journalctl -u blepos-edge"
+    if [[ -n $problem && -n $old ]] && $was_running; then
+        switch_to "$old"
+        restart_service || die "$problem"
+        die "$problem"$'\n'"The version that was running is back in service."
+    fi
+    [[ -z $old ]] || relink $PREFIX/previous "$old"
+    [[ -z $problem ]] || die "$problem"
+}
+
+# Those that failed or have been superseded twice, and the kernels that were compiled before either of the kept ones.
+remove_unused_releases() {
+    local release oldest
+    for release in "$RELEASES"/*; do
+        [[ $release -ef $PREFIX/current || $release -ef $PREFIX/previous ]] || rm -rf "$release"
+    done
+    oldest=$(ls -tr "$RELEASES"/*/pyvenv.cfg 2>/dev/null | head -1) || true
+    if [[ -n $oldest && -d $CACHE/numba ]]; then
+        as_service find $CACHE/numba -mindepth 1 -maxdepth 1 ! -newer "$oldest" -exec rm -rf {} +
+    fi
+}
