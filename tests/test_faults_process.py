@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 
+import fake_gpu
 import numpy as np
 import pytest
 import soak
@@ -188,14 +189,14 @@ def test_a_bad_model_gives_way_to_geometry_and_everything_says_so(live, model_pa
 
 def test_a_gpu_that_fails_gives_way_to_the_cpu(live, model_path, tmp_path):
     fault = tmp_path / "fault"
+    fake_gpu.write_packages(tmp_path / "packages", 8)
     stand_in = patched(
-        f"sys.path.append({str(ROOT / 'tests')!r})",
         "import fake_gpu, os",
         "gpu = fake_gpu.Gpu()",
         f"gpu.distort = lambda outputs: outputs * float('nan' if os.path.exists({str(fault)!r}) else 1)",
         "sys.modules.update(fake_gpu.modules(gpu, 8))",
     )
-    run = live().stream().start("--model", model_path, program=stand_in)
+    run = live().stream().start("--model", model_path, program=stand_in, env={"PYTHONPATH": str(tmp_path / "packages")})
     assert run.subscriber.next_health()["backend"] == "tensorrt"
     fault.touch()
     assert "not finite" in run.health_when(lambda health: health["backend"] == "onnxruntime", 2)["backend_reason"]
