@@ -18,17 +18,18 @@ from pathlib import Path
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
-from harness import SITES, describe_machine, run_main
+from harness import SITES, describe_machine, json_file, run_main
 from rooms import ROOMS, simulated_survey
 from scipy.spatial import cKDTree
 
 from blepos_edge.calibration import calibrate
 from blepos_edge.errors import UserError
-from blepos_edge.evaluation import join_scores, load_survey, score
+from blepos_edge.evaluation import join_scores, score
 from blepos_edge.filters.means import FadingMeans
 from blepos_edge.gate import Gate
 from blepos_edge.history import POWER, SOFT_DB, Window
 from blepos_edge.inference.model import Model, load_model
+from blepos_edge.intake import load_survey
 from blepos_edge.pipeline import Pipeline, replay
 from blepos_edge.recording import Recording, join_recordings
 from blepos_edge.simulation.room import Room
@@ -58,7 +59,7 @@ def trained(site: Site, surveys: Sequence[Recording], path: Path) -> Tuple[Model
         return load_model(path), None
     from blepos_edge.training.train import TRAINERS, train
 
-    path.write_bytes(train(TRAINERS["fusion"](site), surveys).onnx_bytes)
+    path.write_bytes(train(site, surveys, TRAINERS["fusion"]).onnx_bytes)
     return load_model(path), time.monotonic() - start_s
 
 
@@ -243,7 +244,7 @@ def main() -> int:
         "--only", nargs="+", choices=[*SPLITS, *ROOMS], default=[*SPLITS, *ROOMS], help="run just these"
     )
     parser.add_argument("--models", type=Path, metavar="DIR", help="keep the models here, and use those that are there")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows to this file")
+    parser.add_argument("--json", type=json_file, metavar="FILE", help="also write the rows to this file")
     args = parser.parse_args()
     os.environ["TQDM_DISABLE"] = "1"
     names = [name for name in args.only if name in ROOMS or args.sites.is_dir()]

@@ -1,5 +1,6 @@
 """The real parts that the benchmarks and the tests drive: a private mosquitto, the daemon, and a subscriber."""
 
+import argparse
 import contextlib
 import json
 import os
@@ -33,6 +34,14 @@ def run_main(main: Callable[[], int]) -> None:
     except UserError as error:
         print(error, file=sys.stderr)
         sys.exit(2)
+
+
+def json_file(name: str) -> Path:
+    """An argument type for --json, which may replace earlier figures and nothing else."""
+    path = Path(name)
+    if path.is_file() and path.stat().st_size and path.suffix.lower() != ".json":
+        raise argparse.ArgumentTypeError(f"{name} exists, and would be lost. Give a new name, or that of a .json file")
+    return path
 
 
 def wait_for(condition: Callable[[], Any], limit_s: float, what: str = "the condition") -> Any:

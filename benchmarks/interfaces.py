@@ -20,7 +20,7 @@ import timeit
 from pathlib import Path
 from typing import Any, Dict, Iterator
 
-from harness import BLEPOS, describe_machine, run_main
+from harness import BLEPOS, describe_machine, json_file, run_main
 from latency import steady_load
 from models import FOLDER, example_model
 from rooms import lattice, rectangle, simulated_survey
@@ -60,7 +60,7 @@ def commands(folder: Path, args: argparse.Namespace) -> Iterator[Row]:
     yield {"what": "--help", **timed("--help")}
     for size, (tags, seconds) in SIZES.items():
         path = folder / "survey.csv"
-        figures = {"simulate": timed("simulate", site, "--out", path, "--tags", tags, "--seconds", seconds)}
+        figures = {"simulate": timed("simulate", site, "--out", path, "--force", "--tags", tags, "--seconds", seconds)}
         for method, model in models.items():
             figures[f"replay, {method}"] = timed("replay", site, path, "--model", model)
         figures["evaluate"] = timed("evaluate", site, path)
@@ -133,7 +133,7 @@ def main() -> int:
     parser.add_argument(
         "--models", type=Path, default=FOLDER, metavar="DIR", help="where the models are kept (default: %(default)s)"
     )
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows to this file")
+    parser.add_argument("--json", type=json_file, metavar="FILE", help="also write the rows to this file")
     args, rows = parser.parse_args(), []
     print(f"Simulated inputs; {describe_machine()}")
     for name in args.only:

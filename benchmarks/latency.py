@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
-from harness import Daemon, Message, Mosquitto, Subscriber, available_mb, describe_machine, run_main
+from harness import Daemon, Message, Mosquitto, Subscriber, available_mb, describe_machine, json_file, run_main
 from models import FOLDER, METHODS, example_model
 
 from blepos_edge.cli import options
@@ -207,7 +207,7 @@ def main() -> int:
     parser.add_argument(
         "--models", type=Path, default=FOLDER, metavar="DIR", help="where --all keeps its models (default: %(default)s)"
     )
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows to this file")
+    parser.add_argument("--json", type=json_file, metavar="FILE", help="also write the rows to this file")
     args = parser.parse_args()
     keep_load_even()
     print(f"Simulated receivers on pseudo-terminals; {describe_machine()}\n{HEADING}", flush=True)

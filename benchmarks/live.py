@@ -1,5 +1,6 @@
 """The daemon in a simulated room with a private broker, for the tests and the soak runs to put faults into."""
 
+import signal
 import threading
 import time
 
@@ -64,6 +65,15 @@ class Live:
         self.stack.callback(thread.join)
         self.stack.callback(ended.set)
         return self
+
+    def cut_the_power(self):
+        """The broker, which must have persistence, comes back with what it retained. The daemon does not."""
+        saved = self.folder / "mosquitto.db"
+        self.broker.signal(signal.SIGUSR1)
+        wait_for(saved.exists, 10, "the broker to save")
+        self.broker.kill()
+        self.daemon.kill()
+        self.broker.start()
 
     def next(self, ending, limit_s=10, **wanted):
         """The first message from now on whose topic has this ending and whose payload has these values."""

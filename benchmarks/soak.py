@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Callable, Dict
 
 import numpy as np
-from harness import BLEPOS, describe_machine, run_main, wait_for
+from harness import BLEPOS, describe_machine, json_file, run_main, wait_for
 from live import Live
 
 from blepos_edge.recording import save_recording
@@ -217,7 +217,7 @@ def main() -> int:
     parser.add_argument(
         "runs", nargs="*", metavar="RUN", help="(default: all but overnight, which take about 20 minutes)"
     )
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures to this file")
+    parser.add_argument("--json", type=json_file, metavar="FILE", help="also write the figures to this file")
     args, results = parser.parse_args(), {}
     if set(args.runs) - set(RUNS):
         parser.error(f"choose from {', '.join(RUNS)}")

@@ -20,7 +20,18 @@ from pathlib import Path
 from typing import Any, Dict, List, Optional
 
 import numpy as np
-from harness import BLEPOS, START_LIMIT_S, Daemon, Mosquitto, Process, Subscriber, describe_machine, run_main, wait_for
+from harness import (
+    BLEPOS,
+    START_LIMIT_S,
+    Daemon,
+    Mosquitto,
+    Process,
+    Subscriber,
+    describe_machine,
+    json_file,
+    run_main,
+    wait_for,
+)
 from latency import keep_load_even, steady_load
 from models import FOLDER, METHODS, example_model
 
@@ -125,7 +136,7 @@ def main() -> int:
     parser.add_argument(
         "--models", type=Path, default=FOLDER, metavar="DIR", help="where the models are kept (default: %(default)s)"
     )
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures to this file")
+    parser.add_argument("--json", type=json_file, metavar="FILE", help="also write the figures to this file")
     args, rows = parser.parse_args(), []
     keep_load_even()
     models = {method: model for method, model in ((m, example_model(m, args.models)) for m in args.methods) if model}

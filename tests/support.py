@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import numpy as np
 from harness import BLEPOS
@@ -9,15 +10,15 @@ from harness import BLEPOS
 from blepos_edge.gate import Gate
 from blepos_edge.history import History
 from blepos_edge.pipeline import Pipeline, replay
-from blepos_edge.recording import join_recordings
+from blepos_edge.recording import join_recordings, load_recording
 from blepos_edge.reports import make_reports
 from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import simulate
 
 
-def blepos(*arguments, status=0, **options):
+def blepos(*arguments, status=0, program=BLEPOS, **options):
     """Run the command, and check its exit status and that it showed no traceback."""
-    command = [*BLEPOS, *map(str, arguments)]
+    command = [*program, *map(str, arguments)]
     done = subprocess.run(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8", timeout=600, **options
     )
@@ -42,3 +43,16 @@ def one_at_a_time(times_s, measured):
     history = History(1, 1)
     for time_s, row in zip(times_s, measured):
         yield history.add(np.zeros(1, np.int64), make_reports([time_s], b"", 0, [row]))
+
+
+def record(run, *arguments, **options):
+    return blepos("record", run.site.path, "--out", run.folder / "survey.csv", *arguments, **options)
+
+
+def survey_of(run, name="survey.csv"):
+    return load_recording(run.folder / name, run.site.anchor_ids)
+
+
+def patched(*lines):
+    """The command, with some Python run first."""
+    return [sys.executable, "-c", "\n".join(["import sys, time", *lines, "import blepos_edge.__main__"])]

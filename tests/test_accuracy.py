@@ -6,16 +6,16 @@ import accuracy
 import numpy as np
 import pytest
 import tomlkit
-from live import FORKLIFT
+from live import FORKLIFT, exact
 from support import blepos, positions_of, simulated
 
-from blepos_edge.calibration import calibrate, turn_between_deg
+from blepos_edge.calibration import calibrate
 from blepos_edge.evaluation import score
 from blepos_edge.inference.model import load_model
 from blepos_edge.recording import join_recordings, save_recording
 from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import Route, walk
-from blepos_edge.site import Zone, load_site
+from blepos_edge.site import Tag, TagList, Zone, load_site
 from blepos_edge.surveys import hold_out, readings, stretches, thin_places
 
 
@@ -53,9 +53,27 @@ def test_calibration_finds_how_an_anchor_hangs_and_says_so(site, true, entered, 
     first, *others = calibrate(
         entered_site, readings(entered_site, stretches(simulated(true_site, 300, tags=3, rate_hz=2)))
     )
-    assert turn_between_deg(first.anchor, true_site.anchors[0]) < 8
+    assert first.anchor.turn_from_deg(true_site.anchors[0]) < 8
     assert first.finding is None if finding is None else first.finding.startswith(finding)
     assert [fit.finding for fit in others] == [None] * 3
+
+
+def test_calibration_heeds_each_tags_height(site):
+    site = site._replace(tags=TagList([Tag("c00000000001", height_m=0.1), Tag("c00000000002", height_m=0.4)]))
+    places_m = np.random.default_rng(0).uniform([1, 1], [11, 7], (200, 2))
+    parts = [exact(site, np.arange(200.0), places_m, tag.id.encode(), tag.height_m) for tag in site.tags]
+    for fit, anchor in zip(calibrate(site, readings(site, parts)), site.anchors):
+        assert fit.anchor.turn_from_deg(anchor) < 0.5 and fit.anchor.rssi_1m_dbm == pytest.approx(-59, abs=0.2)
+
+
+@pytest.mark.parametrize("angle, key", [(1, "azimuth_noise_deg"), (2, "elevation_noise_deg")])
+def test_calibrate_keeps_the_noise_of_an_angle_that_the_survey_lacks(site, tmp_path, angle, key):
+    (tmp_path / "site.toml").write_text(site.path.read_text().replace("yaw_deg = 90", f"yaw_deg = 90\n{key} = 33"))
+    survey = simulated(site, 60)
+    survey.reports.measured[:, angle] = np.nan
+    save_recording(tmp_path / "survey.csv", [survey], site.anchor_ids)
+    blepos("calibrate", tmp_path / "site.toml", tmp_path / "survey.csv", "--out", tmp_path / "new.toml")
+    assert getattr(load_site(tmp_path / "new.toml").anchors[1], key) == 33
 
 
 def test_calibration_fits_path_loss_and_noise_and_owns_up_to_a_misfit(site):

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 from harness import BLEPOS, ROOT, Mosquitto
+from models import FOLDER
 from support import blepos, json_lines
 
 from blepos_edge.cli import COMMANDS
@@ -59,7 +60,7 @@ def test_the_site_files_model_is_used_unless_switched_off(site, walk_path, model
 
 def test_check_loads_all_that_run_needs_and_leaves_the_ports_and_the_broker_alone(live, model_path, tmp_path):
     run = live(positioning={"model": str(model_path)}).stream().start()
-    assert "is sound: method cnn-attention" in blepos("check", run.site.path).stdout
+    assert "loads: method cnn-attention" in blepos("check", run.site.path).stdout
     assert run.next("/position") and run.broker.log.count("New client connected") == 2
     (tmp_path / "locked.toml").write_text(
         run.site.path.read_text().replace("[mqtt]", '[mqtt]\nusername = "a"\npassword_file = "missing"')
@@ -94,7 +95,7 @@ def test_simulate_repeats_for_a_seed(site, tmp_path):
         ("replay SITE strangers.csv", "none of its tags is listed"),
         ("replay SITE WALK --model missing.onnx", "missing.onnx: cannot read the model"),
         ("evaluate SITE untrue.csv", "no row has the true place"),
-        ("calibrate SITE centimetres.csv --out a.toml", "such as (240, 480). Give x_m and y_m in metres"),
+        ("calibrate SITE centimetres.csv --out a.toml", "such as (240, 480). They look like centimetres"),
         ("train SITE WALK --out WALK", "also an input"),
         ("simulate SITE --out nowhere/a.csv", "cannot write it"),
         ("simulate SITE --out a.csv --tags 9", "fewer than 9 tags"),
@@ -115,12 +116,13 @@ def test_a_mistake_gets_a_message_and_status_2(site, walk_path, tmp_path, argume
 def test_too_short_a_survey_leaves_an_earlier_model_alone(site, walk_path, tmp_path):
     pytest.importorskip("torch")
     (tmp_path / "short.csv").write_text("".join(walk_path.read_text().splitlines(True)[:50]))
-    (tmp_path / "lab.onnx").write_text("earlier")
+    earlier = (FOLDER / "fusion.onnx").read_bytes()
+    (tmp_path / "lab.onnx").write_bytes(earlier)
     assert (
         "Record for longer"
         in blepos("train", site.path, tmp_path / "short.csv", "--out", tmp_path / "lab.onnx", status=2).stderr
     )
-    assert (tmp_path / "lab.onnx").read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2
+    assert (tmp_path / "lab.onnx").read_bytes() == earlier and len(list(tmp_path.iterdir())) == 2
 
 
 @pytest.mark.parametrize("command", list(COMMANDS))

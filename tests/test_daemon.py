@@ -13,8 +13,9 @@ import pytest
 from harness import ROOT, SITES, Message, wait_for
 from support import simulated
 
-from blepos_edge.evaluation import load_survey, score
+from blepos_edge.evaluation import score
 from blepos_edge.inference.model import load_model
+from blepos_edge.intake import load_survey
 from blepos_edge.site import load_site
 
 

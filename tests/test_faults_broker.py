@@ -1,5 +1,6 @@
 """Faults of the broker, and its logins and certificates, against the real daemon."""
 
+import signal
 import subprocess
 import time
 
@@ -116,7 +117,10 @@ def test_a_secret_in_the_wrong_place_is_not_repeated(site, tmp_path, lines):
 
 def test_a_second_copy_exits_and_a_twin_elsewhere_is_named(live):
     run = live().start()
-    assert "another `blepos run` has it" in blepos("run", run.site.path, status=2).stderr
+    subprocess.run(["sed", "-i", "$a # edited", str(run.site.path)], check=True)  # which makes a new file
+    (run.folder / "link.toml").symlink_to(run.site.path)
+    for name in ("site.toml", "link.toml"):
+        assert "another `blepos run` has it" in blepos("run", name, status=2, cwd=str(run.folder)).stderr
     for count in range(1, 4):
         wait_for(lambda: run.daemon.log.count(": connected") == count, 10)  # noqa: B023
         twin = new_client("blepos-demo")
@@ -145,3 +149,43 @@ def test_a_tag_that_was_removed_is_cleared_from_the_broker(live):
     assert foreign in retained and [
         sum(name in topic for topic in retained) for name in ("trolley", "pallet", "badge")
     ] == [0, 3, 3]
+
+
+@pytest.mark.parametrize(
+    "rules, refused",
+    [
+        ("topic read #", "blepos/demo/status"),
+        ("topic read #\ntopic write blepos/demo/+", "blepos/demo/tags/forklift/position"),
+    ],
+    ids=["everything", "the tags' topics"],
+)
+def test_an_access_list_that_drops_messages_is_named_until_it_is_mended(live, tmp_path, rules, refused):
+    (tmp_path / "acl").write_text(rules + "\n")
+    with Mosquitto(tmp_path, ["allow_anonymous true", f"acl_file {tmp_path / 'acl'}"]) as broker:
+        run = live(broker=broker).stream()
+        printed = blepos("doctor", run.site.path, "--seconds", 3, status=1).stdout
+        assert "access list" in printed and "blepos/demo/tags/#" in printed and "Ready to run" not in printed
+        logged(run.start(wait=False), refused)
+        assert "access list" in run.daemon.log and not run.subscriber.on("/position")
+        (tmp_path / "acl").write_text("topic readwrite blepos/demo/#\n")
+        broker.signal(signal.SIGHUP)
+        run.state_becomes("forklift", present=True)
+        run.health_when(lambda health: health["broker_problem"] is None)
+        assert run.subscriber.status() == "online"
+
+
+def test_after_a_power_cut_a_new_subscriber_can_tell_that_online_is_old(live, tmp_path):
+    settings = ["allow_anonymous true", "persistence true", f"persistence_location {tmp_path}/"]
+    with Mosquitto(tmp_path, settings) as broker:
+        run = live(broker=broker).stream().start()
+        run.state_becomes("forklift", present=True)
+        latecomer = run.subscribe()
+        wait_for(lambda: len(latecomer.values("/alive")) > 1, 10)
+        assert latecomer.values("/alive")[:2] == [{"alive": False}, {"alive": True}]
+        run.cut_the_power()
+        latecomer = run.subscribe()
+        time.sleep(3)
+        assert latecomer.status() == "online" and latecomer.values("/forklift/state")[0]["present"]
+        assert latecomer.values("/alive") == [{"alive": False}]
+        run.daemon.start()
+        wait_for(lambda: latecomer.values("/alive")[-1]["alive"], 60)

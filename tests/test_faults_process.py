@@ -15,15 +15,10 @@ import pytest
 import soak
 from harness import BLEPOS, ROOT, wait_for
 from live import FORKLIFT
-from support import blepos
+from support import blepos, patched
 
 from blepos_edge.files import replacing
 from blepos_edge.recording import load_recording
-
-
-def patched(*lines):
-    """The command, with some Python run first."""
-    return [sys.executable, "-c", "\n".join(["import sys, time", *lines, "import blepos_edge.__main__"])]
 
 
 def test_stopped_and_killed(live):
@@ -172,7 +167,7 @@ def test_record_stops_on_a_full_disk_and_keeps_whole_rows(live):
 def test_a_kill_during_a_save_leaves_the_old_file(site, tmp_path):
     (tmp_path / "survey.csv").write_text("the old one")
     with subprocess.Popen(
-        [*BLEPOS, "simulate", str(site.path), "--out", str(tmp_path / "survey.csv"), "--seconds", "1e5"]
+        [*BLEPOS, "simulate", str(site.path), "--out", str(tmp_path / "survey.csv"), "--seconds", "1e5", "--force"]
     ) as saving:
         wait_for(lambda: sum(path.stat().st_size for path in tmp_path.glob(".*.draft")), 120)
         saving.kill()

@@ -9,7 +9,8 @@ import pytest
 import serial
 import soak
 from harness import BLEPOS, wait_for
-from live import FORKLIFT
+from live import FORKLIFT, exact
+from support import blepos, patched
 
 
 def assert_near(position, place_m, limit_m=0.5):
@@ -201,3 +202,29 @@ def test_the_retained_state_of_an_expired_tag_is_cleared(live):
         0
     ]
     assert json.loads(history[0].payload.decode())["present"]
+
+
+def with_open_files(soft, hard):
+    return patched("import resource", f"resource.setrlimit(resource.RLIMIT_NOFILE, ({soft}, {hard}))")
+
+
+@pytest.mark.parametrize("limits", [(256, 1024), (4096, 4096)], ids=["1,024 open files", "more"])
+def test_as_many_receivers_as_the_limit_allows_all_work(live, limits):
+    anchors = [{"id": f"a{n}", "position_m": [n % 16 * 0.75, n // 16, 2.4]} for n in range(128)]
+    receivers = [{"protocol": "text", "anchor": anchor["id"]} for anchor in anchors * 2]
+    run = live(anchor=anchors, receiver=receivers).start(program=with_open_files(*limits))
+    run.health_when(lambda health: "offline" not in [receiver["state"] for receiver in health["receivers"]], 60)
+    since_s = time.time()
+
+    def heard_by_all():
+        run.rig.play(run.rig.script(exact(run.site, [0], (3, 2)).reports))
+        time.sleep(0.3)
+        return 128 in [position["anchor_count"] for position in run.subscriber.values("/position", since_s)]
+
+    wait_for(heard_by_all, 30)
+    run.health_when(lambda health: all(receiver["reports"] for receiver in health["receivers"]))
+    assert run.daemon.counts()["descriptors"] < 300
+
+
+def test_too_low_a_limit_on_open_files_is_named(live):
+    assert "ulimit -n" in blepos("run", live().site.path, status=2, program=with_open_files(60, 60)).stderr

@@ -27,6 +27,7 @@ def test_each_tag_is_a_device_whose_coordinates_are_off_and_slow(live):
         "x": False,
         "y": False,
     }
+    assert [entry["topic"] for entry in config["availability"]][:2] == ["blepos/demo/status", "blepos/demo/alive"]
     run.state_becomes("forklift", zone="dock")
     since_s = time.time() + 0.3
     for step in range(40):

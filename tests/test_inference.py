@@ -9,14 +9,18 @@ import fake_gpu
 import numpy as np
 import pytest
 from harness import wait_for
-from support import blepos, positions_of, simulated
+from models import FOLDER
+from support import blepos, patched, positions_of, simulated
 
 from blepos_edge.cli import main
 from blepos_edge.errors import UserError
+from blepos_edge.evaluation import score
 from blepos_edge.inference.gpu import BATCH_SIZES
 from blepos_edge.inference.model import load_model, match_anchors
 from blepos_edge.inference.network import Network, engine_cache_dir
 from blepos_edge.pipeline import Pipeline
+from blepos_edge.recording import save_recording
+from blepos_edge.site import Tag, TagList, load_site
 
 
 @pytest.fixture(params=[8, 10], ids=["tensorrt-8.2", "tensorrt-10"])
@@ -154,7 +158,7 @@ def moved(site, *indices):
 
 def test_a_moved_anchor_is_silent_for_the_model_and_half_of_them_refuse_it(site, model, caplog):
     assert match_anchors(model, moved(site, 1)).tolist() == [0, -1, 2, 3] and "south" in caplog.text
-    with pytest.raises(UserError, match="2 of its 4 were moved or removed .south, east"):
+    with pytest.raises(UserError, match="2 of its 4 were moved, turned or removed .south, east"):
         match_anchors(model, moved(site, 1, 2))
 
 
@@ -173,3 +177,57 @@ def test_a_tag_that_only_a_moved_anchor_hears_is_left_to_geometry(site, model):
     walk = walk.take((walk.reports.tag != b"c00000000002") | (walk.reports.anchor == 1))
     methods = {pair for part in positions_of(moved(site, 1), walk, model) for pair in zip(part.tag, part.method)}
     assert methods == {("forklift", "cnn-attention"), ("trolley", "geometry")}
+
+
+@pytest.mark.parametrize("command", ["evaluate", "replay"])
+def test_a_model_that_fails_in_mid_run_ends_a_command(site, walk_path, model_path, command):
+    failing = patched(
+        "import itertools; from blepos_edge.inference.cpu import OnnxRuntimeBackend as B",
+        "run, calls = B.run, itertools.count()",
+        "B.run = lambda backend, inputs: run(backend, inputs) * float('nan' if next(calls) > 50 else 1)",
+    )
+    done = blepos(command, site.path, walk_path, "--model", model_path, status=2, program=failing)
+    assert "the model failed at time_s 5." in done.stderr and "geometry" not in done.stdout
+    assert "mean" not in done.stdout
+
+
+def turned(site, **pose):
+    return site._replace(anchors=(site.anchors[0], site.anchors[1]._replace(**pose), *site.anchors[2:]))
+
+
+@pytest.mark.parametrize("pose", [dict(yaw_deg=120), dict(pitch_deg=-20), dict(roll_deg=180)])
+def test_a_model_goes_without_an_anchor_that_was_turned_and_still_beats_geometry(site, model_of, caplog, pose):
+    site, model = turned(site, **pose), load_model(model_of("fusion"))
+    walk = simulated(site, 120, tags=3, seed=5)
+    by_model, by_geometry = (score(site, each, walk).summary() for each in (model, None))
+    assert "turned or removed since it was trained: south" in caplog.text
+    assert by_model["mean_m"] < by_geometry["mean_m"] and by_model["accuracy_held"] > 0.85
+
+
+def test_a_model_of_the_first_release_has_no_poses_and_serves(site):
+    model = load_model(FOLDER / "fusion.onnx")
+    assert not model.card.poses_deg and match_anchors(model, turned(site, yaw_deg=120)).tolist() == [0, 1, 2, 3]
+
+
+def test_a_model_keeps_an_anchor_whose_entry_calibrate_corrected_and_knows_its_surveys_height(site, train, tmp_path):
+    """The survey is of a tag near the floor, in a room whose anchor was entered 25 degrees off."""
+    text = site.path.read_text().replace('"forklift"', '"forklift"\nheight_m = 0.2')
+    (tmp_path / "true.toml").write_text(text)
+    (tmp_path / "entered.toml").write_text(text.replace("yaw_deg = 90", "yaw_deg = 115"))
+    true = load_site(tmp_path / "true.toml")
+    save_recording(tmp_path / "survey.csv", [simulated(true, 400, seed=1)], site.anchor_ids)
+    model = load_model(train("low", tmp_path / "entered.toml", tmp_path / "survey.csv", "--effort", 0.15))
+    blepos("calibrate", tmp_path / "entered.toml", tmp_path / "survey.csv", "--out", tmp_path / "calibrated.toml")
+    for name in ("entered", "calibrated"):
+        assert match_anchors(model, load_site(tmp_path / f"{name}.toml")).tolist() == [0, 1, 2, 3]
+    assert model.card.tag_height_m == 0.2
+
+
+@pytest.mark.parametrize("method", ["fusion", "cnn-attention"])
+@pytest.mark.parametrize("height_m", [0.1, 2.0])
+def test_a_tag_at_another_height_than_the_surveys_is_placed_about_as_well(site, model_of, method, height_m):
+    model = load_model(model_of(method))
+    other = site._replace(tags=TagList([Tag("c00000000001", height_m=height_m)]))
+    usual_m, other_m = (score(each, model, simulated(each, 200, seed=5)).error_m.mean() for each in (site, other))
+    unheeded_m = score(site, model, simulated(other, 200, seed=5)).error_m.mean()
+    assert other_m < 1.25 * usual_m < unheeded_m

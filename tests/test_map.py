@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import BLEPOS, Process, wait_for
+from harness import BLEPOS, Mosquitto, Process, wait_for
 from live import FORKLIFT
 from support import blepos
 
@@ -141,6 +141,22 @@ def test_a_dot_follows_its_tag_and_the_page_says_what_is_down(live, open_page):
     for part, words in ((run.daemon, "The daemon is down"), (run.broker, "The broker at"), (server, "server is down")):
         part.kill()
         page.get_by_text(words).wait_for()
+
+
+def test_the_page_does_not_believe_an_online_that_a_power_cut_left_behind(live, open_page, tmp_path):
+    with Mosquitto(
+        tmp_path, ["allow_anonymous true", "persistence true", f"persistence_location {tmp_path}/"]
+    ) as broker:
+        run = live(broker=broker, mqtt={"health_every_s": 600}).start()
+        page = open_page(serve(run))
+        page.locator("#trouble").wait_for(state="attached")
+        page.wait_for_timeout(500)
+        page.locator("#trouble").wait_for(state="hidden")
+        run.cut_the_power()
+        for each in (page, open_page(serve(run))):
+            each.get_by_text("though the broker still holds online").wait_for()
+        run.daemon.start()
+        page.locator("#trouble").wait_for(state="hidden", timeout=60_000)
 
 
 def test_names_stay_text_and_nonsense_is_ignored(live, open_page):

@@ -150,7 +150,7 @@ def test_matched_tags_are_capped_and_expire_but_never_crowd_out_a_listed_one(sit
 
 def test_a_network_that_fails_in_service_gives_way_to_geometry(site, model_path, monkeypatch):
     model = load_model(model_path)
-    pipeline = Pipeline(site, model)
+    pipeline = Pipeline(site, model, falls_back=True)
     monkeypatch.setattr(model.cpu, "run", lambda inputs: np.full((len(inputs), 2), np.nan))
     positions = pipeline.step(0, exact(site, [0], (4, 3)).reports)
     assert positions.method == ["geometry"] == [pipeline.method] and "not finite" in pipeline.model_error

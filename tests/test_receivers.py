@@ -2,23 +2,20 @@
 
 import csv
 import os
-import signal
 import socket
-import subprocess
 import time
 
 import numpy as np
 import pytest
 import serial
 import tomlkit
-from harness import BLEPOS, SITES, wait_for
+from harness import SITES, wait_for
 from live import FORKLIFT, exact
-from support import blepos
+from support import blepos, record, survey_of
 
 from blepos_edge.doctor.brltty import taken_adapters
 from blepos_edge.doctor.starter import FoundPort, starter_site
 from blepos_edge.radio import residuals
-from blepos_edge.recording import HEADER, load_recording
 from blepos_edge.simulation.boards import UbloxBoard
 from blepos_edge.site import Receiver, load_site
 
@@ -58,30 +55,6 @@ RIGS = {
     "three-arrays-and-three-launchpads": two_boards_an_anchor(),
     "a-receiver-among-eight-ibeacons": riding_receiver(),
 }
-
-
-def record(run, *arguments, **options):
-    return blepos("record", run.site.path, "--out", run.folder / "survey.csv", *arguments, **options)
-
-
-def survey_of(run, name="survey.csv"):
-    return load_recording(run.folder / name, run.site.anchor_ids)
-
-
-def start_recording(run, *arguments, name="survey.csv"):
-    command = [*BLEPOS, "record", str(run.site.path), "--out", str(run.folder / name), "--tag", "forklift", *arguments]
-    process = subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0
-    )
-    run.stack.callback(process.kill)
-    return process
-
-
-def answer(process, prompt, typed, after_s=0.0):
-    while prompt not in process.stderr.readline().decode():
-        assert process.poll() is None
-    time.sleep(after_s)
-    process.stdin.write(typed.encode())
 
 
 @pytest.mark.parametrize("rig", list(RIGS))
@@ -175,74 +148,6 @@ def test_thirty_tags_fill_a_115200_baud_link_and_health_says_so(live):
         and 0.85 < full[-1]["link_share"] < 1.15
         and full[-1]["reports_per_s"] < 200
     )
-
-
-@pytest.mark.parametrize("name", ["survey.csv", "survey.csv.gz"])
-def test_a_killed_recording_keeps_its_rows_and_is_continued_after_a_gap(live, name):
-    run = live().stream()
-    run.places_m.update({b"c00000000002": (5, 5), b"dead0000beef": (6, 6)})
-    process = start_recording(run, "--at", "-0.5,2", name=name)
-    answer(process, "Recording into", "", after_s=3)
-    process.kill()
-    process.wait()
-    first = survey_of(run, name)
-    assert first.reports.time_s[-1] > 1.9
-    (run.folder / name).write_bytes((run.folder / name).read_bytes()[:-30])  # as after a power cut
-    assert start_recording(run, "--at", "4,1", "--seconds", "1", name=name).wait(120) == 0
-    (time_s, tag, _, _), truth_m = survey_of(run, name)
-    assert set(tag) == {FORKLIFT, b"c00000000002"} and np.isnan(truth_m[tag != FORKLIFT]).all()
-    assert (truth_m[(tag == FORKLIFT) & (time_s < 30)] == [-0.5, 2]).all() and (
-        time_s < 30
-    ).sum() > first.reports.size - 100
-    assert (truth_m[(tag == FORKLIFT) & (time_s > 30)] == [4, 1]).all() and 0.7 < np.ptp(time_s[time_s > 30]) < 1.5
-
-
-def test_a_path_gets_its_truth_from_the_presses_of_enter(live):
-    run = live().stream()
-    process = start_recording(run, "--path", "1,1", "5,1", "5,4", "1,4")
-    answer(process, "Hold the tag at 1,1", "\n", 0.5)
-    answer(process, "to 5,1", "\n", 2)
-    answer(process, "to 5,4", "\n", 1)
-    answer(process, "to 1,4", "", 0.7)
-    process.send_signal(signal.SIGINT)
-    assert process.wait(10) == 0 and b"--path 5,4 1,4" in process.stderr.read()
-    reports, truth_m = survey_of(run)
-    known = ~np.isnan(truth_m[:, 0])
-    assert not known[0] and not known[-1] and (np.diff(reports.time_s) >= 0).all()
-    np.testing.assert_allclose(truth_m[known][[0, -1]], [[1, 1], [5, 4]], atol=0.6)
-    first_leg = known & (truth_m[:, 1] == 1)
-    assert np.polyfit(reports.time_s[first_leg], truth_m[first_leg, 0], 1)[0] == pytest.approx(2, rel=0.2)
-
-
-def test_a_grid_is_resumed_at_the_spots_that_are_left(live):
-    run = live().stream()
-    grid = ["--tag", "forklift", "--grid", 5, "--seconds", 1]
-    assert "6 of 6 spots are left" in record(run, *grid, input="\ns\n\nq\n").stderr
-    done = record(run, *grid, input="\n")
-    assert "4 of 6 spots are left" in done.stderr and "Spot 1 of 4: put the tag at 1,6.5" in done.stderr
-    truth_m = survey_of(run).truth_m
-    assert np.unique(truth_m[~np.isnan(truth_m[:, 0])], axis=0).tolist() == [[1, 1.5], [1, 6.5], [6, 6.5]]
-
-
-@pytest.mark.parametrize(
-    "arguments, message",
-    [
-        ("--at 1,2", "say with --tag"),
-        ("--tag nobody --at 1,2", "does not list it"),
-        ("--tag forklift --at 1,5,2,5", "with decimal points"),
-        ("--tag forklift --at 150,200", "outside the outline"),
-        ("--tag forklift --at 1,2 --seconds 0.5", "no receiver heard forklift"),
-    ],
-)
-def test_record_explains_a_mistake(live, arguments, message):
-    assert message in record(live(), *arguments.split(), status=2).stderr
-
-
-def test_record_leaves_a_file_that_is_not_its_own_alone(live):
-    run = live()
-    (run.folder / "survey.csv").write_text(HEADER.replace(",", ";"))
-    assert "cannot be continued" in record(run, "--seconds", 1, status=2).stderr
-    assert (run.folder / "survey.csv").read_text() == HEADER.replace(",", ";")
 
 
 def test_record_and_doctor_say_how_to_free_the_ports_from_the_service(live):

@@ -73,6 +73,8 @@ def test_files_as_people_save_them(read, content):
             'every row is from an anchor that the site lacks: "n", "s"',
         ),
         (CLEAN.replace("4.8", '"4.8'), 'Look for a stray "'),
+        (CLEAN + CLEAN, "line 5: the header stands here again"),
+        (CLEAN.replace("0.25,", "02/01/2027 14:30,"), "line 3: time_s: .* or 2027-01-02T14:30:05.250"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN + "x" * 100_000, "line 5: lines must be under"),
     ],
@@ -89,13 +91,34 @@ def test_rows_of_an_unknown_anchor_are_skipped_with_one_warning(read, caplog):
     ]
 
 
+@pytest.mark.parametrize(
+    "column, above, whole",
+    [("y_m", ["12.351", "12.362"], "12.375"), ("y_m", ["4", "4.5"], "4.5"), ("rssi_dbm", ["-71", "-101"], "-101")],
+)
+@pytest.mark.parametrize("filler_count", [10, 4094], ids=["short", "at the start of a chunk"])
+def test_a_last_line_that_is_cut_in_its_last_cell_is_dropped(read, caplog, column, above, whole, filler_count):
+    header, row = "time_s,tag,anchor,rssi_dbm", "0,8401,north,"
+    if column == "y_m":
+        header, row = header + ",x_m,y_m", row + "-60,1,"
+    text = "\n".join([header, *(row + cell for cell in above[:1] * filler_count + above + [whole])])
+    assert read(text).reports.size == filler_count + 3 and not caplog.text
+    for lost in range(1, len(whole)):
+        caplog.clear()
+        assert read(text[:-lost]).reports.size == filler_count + 2 and "cut off" in caplog.text
+
+
+def test_anchors_get_back_the_leading_zeros_that_a_spreadsheet_took(tmp_path):
+    (tmp_path / "walk.csv").write_text("time_s,tag,anchor,rssi_dbm\n0,a,7,-60\n1,a,42,-60\n2,a,042,-60\n")
+    assert load_recording(tmp_path / "walk.csv", ["042", "007"]).reports.anchor.tolist() == [1, 0, 0]
+
+
 def test_a_compressed_file_that_was_cut_off_keeps_its_first_rows(read, caplog):
     packed = gzip.compress((HEADER + "\n" + "".join(f"{n},8401,north,-60,,,,\n" for n in range(20_000))).encode())
     time_s = read(packed[:-5000], "walk.csv.gz").reports.time_s
     assert 15_000 < len(time_s) < 20_000 and (np.diff(time_s) == 1).all() and "cut off" in caplog.text
 
 
-@pytest.mark.parametrize("name", ["walk.csv", "walk.csv.gz"])
+@pytest.mark.parametrize("name", ["walk.csv", "walk.csv.gz", "WALK.CSV.GZ"])
 def test_what_is_saved_comes_back(site, tmp_path, name):
     walk = simulated(site, 200)
     walk.truth_m[:] += 5_400_000  # as in map coordinates

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from support import blepos
 
 from blepos_edge import radio
 from blepos_edge.errors import UserError
@@ -7,6 +8,7 @@ from blepos_edge.receivers.protocols import DECODERS
 from blepos_edge.simulation.boards import BOARDS
 from blepos_edge.simulation.rig import EXAMPLE_SITE
 from blepos_edge.site import Anchor, load_site
+from blepos_edge.site.doubts import doubts
 from blepos_edge.site.outline import confine, depths_m
 from blepos_edge.site.schema import PROTOCOLS
 
@@ -60,6 +62,36 @@ def test_a_mistake_is_named(load, old, new, message):
 def test_every_mistake_is_reported_at_once(load):
     with pytest.raises(UserError, match="4 problems"):
         load(EXAMPLE.replace("direct", "straight", 3) + "[mqtt]\nhots = 'x'")
+
+
+DOCK = "[[0, 0], [4, 0], [4, 4], [0, 4]]"
+CEILING = "yaw_deg = 90\npitch_deg = -90"
+
+
+@pytest.mark.parametrize(
+    "changes, doubt",
+    [
+        ({}, None),
+        ({DOCK: "[[12, 0], [15, 0], [15, 4], [12, 4]]"}, 'zone "dock" lies wholly outside'),
+        ({DOCK: "[[-5, 3], [20, 3], [20, 4], [-5, 4]]"}, None),  # a corridor across it, with no corner inside
+        ({DOCK: "[[-200, -200], [200, -200], [200, 200], [-200, 200]]"}, None),
+        ({"[6, 0, 2.4]": "[0, 4, 2.4]"}, 'anchors "west" and "south" are at the same place'),
+        ({"yaw_deg = 90": CEILING}, None),
+        ({"yaw_deg = 90": CEILING, "= 1.2": "= 2.5"}, "site.tag_height_m is 2.5, which is not below these anchors"),
+        ({"yaw_deg = 90": CEILING, '"badge"': '"badge"\nheight_m = 3'}, 'the height_m of tag "badge" is 3'),
+    ],
+)
+def test_a_likely_slip_is_named(load, changes, doubt):
+    text = EXAMPLE
+    for old, new in changes.items():
+        text = text.replace(old, new, 1)
+    assert [found[: len(doubt or "")] for found in doubts(load(text))] == ([doubt] if doubt else [])
+
+
+def test_the_commands_tell_of_a_slip_and_go_on(load, walk_path):
+    path = load(EXAMPLE.replace("[6, 0, 2.4]", "[0, 4, 2.4]")).path
+    assert "at the same place" in blepos("check", path).stderr
+    assert "at the same place" in blepos("evaluate", path, walk_path).stderr
 
 
 def test_a_byte_order_mark_and_crlf_just_load(load, site):

@@ -214,7 +214,9 @@ def sweep_point(data: Data, effort: float, labels: Row, **changes: Any) -> List[
 def as_deployed(
     name: str, site: Site, surveys: Sequence[Recording], walks: Sequence[Recording], effort: float
 ) -> List[Row]:
-    model = parse_model(Path("model"), train(AutoencoderTrainer(site, effort=effort), surveys).onnx_bytes)
+    model = parse_model(
+        Path("model"), train(site, surveys, lambda at: AutoencoderTrainer(at, effort=effort)).onnx_bytes
+    )
     error_m = float(np.mean([score(site, model, test).error_m.mean() for test in walks]))
     return [{"data": name, "test": WALKS, "table": "table2", "method": "autoencoder, as deployed", "error m": error_m}]
 

@@ -135,7 +135,9 @@ def experiment(data: Data, method: str, effort: float, labels: Row, layers: Any 
 
 
 def as_deployed(site: Site, surveys: Sequence[Recording], tests: Sequence[Recording], effort: float) -> List[Row]:
-    model = parse_model(Path("model"), train(CnnAttentionTrainer(site, effort=effort), surveys).onnx_bytes)
+    model = parse_model(
+        Path("model"), train(site, surveys, lambda at: CnnAttentionTrainer(at, effort=effort)).onnx_bytes
+    )
     rows = []
     for name, each in (("full method", model), ("geometry", None)):
         errors_m = [score(site, each, test).error_m for test in tests]

@@ -18,7 +18,7 @@ from harness import SITES, describe_machine  # noqa: E402
 
 from blepos_edge.cli import options  # noqa: E402
 from blepos_edge.errors import UserError  # noqa: E402
-from blepos_edge.evaluation import load_survey  # noqa: E402
+from blepos_edge.intake import load_survey  # noqa: E402
 from blepos_edge.recording import Recording  # noqa: E402
 from blepos_edge.site import Site, load_site  # noqa: E402
 

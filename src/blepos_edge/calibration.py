@@ -34,25 +34,22 @@ class Fit(NamedTuple):
 
 def calibrate(site: Site, readings: Examples) -> List[Fit]:
     rows = np.random.default_rng(0).choice(len(readings.truth_m), SAMPLE_SIZE, p=even_chances(readings.truth_m))
-    places_m, measured = readings.truth_m[rows], readings.inputs[rows]
-    return [_fit(anchor, places_m, measured[:, index], site.tag_height_m) for index, anchor in enumerate(site.anchors)]
-
-
-def turn_between_deg(one: Anchor, other: Anchor) -> float:
-    return float(np.degrees(Rotation.from_matrix(one.axes.T @ other.axes).magnitude()))
+    places_m, heights_m, measured = readings.truth_m[rows], readings.height_m[rows], readings.inputs[rows]
+    return [_fit(anchor, places_m, measured[:, index], heights_m) for index, anchor in enumerate(site.anchors)]
 
 
 class _Sample:
     """What one anchor measured of some kinds, at the places where it did."""
 
-    def __init__(self, places_m: np.ndarray, measured: np.ndarray, height_m: float, kinds: slice) -> None:
+    def __init__(self, places_m: np.ndarray, measured: np.ndarray, heights_m: np.ndarray, kinds: slice) -> None:
         heard = ~np.isnan(measured[:, kinds]).all(axis=1)
-        self._places_m, self._measured, self._height_m, self._kinds = places_m[heard], measured[heard], height_m, kinds
+        self._places_m, self._heights_m = places_m[heard], heights_m[heard]
+        self._measured, self._kinds = measured[heard], kinds
         self.spot_count = int(spot_numbers(self._places_m, SPOT_M).max()) + 1 if heard.any() else 0
         self.weight = self.spot_count / max(len(self._places_m), 1)  # makes each spot count as one observation
 
     def errors(self, anchor: Anchor) -> np.ndarray:
-        should = radio.expected([anchor], self._places_m, self._height_m)
+        should = radio.expected([anchor], self._places_m, self._heights_m)
         return (radio.residuals(self._measured[:, None], should) * radio.sharpness([anchor], should))[:, 0, self._kinds]
 
     def robust_terms(self, anchor: Anchor, scale: np.ndarray) -> np.ndarray:
@@ -65,9 +62,9 @@ class _Sample:
         return np.ma.maximum(np.sqrt((errors**2).mean(axis=0)), LEAST_NOISE[self._kinds]).tolist()
 
 
-def _fit(anchor: Anchor, places_m: np.ndarray, measured: np.ndarray, height_m: float) -> Fit:
+def _fit(anchor: Anchor, places_m: np.ndarray, measured: np.ndarray, heights_m: np.ndarray) -> Fit:
     rssi, angles = (
-        _Sample(places_m, measured, height_m, kinds) for kinds in (slice(RSSI, AZIMUTH), slice(AZIMUTH, None))
+        _Sample(places_m, measured, heights_m, kinds) for kinds in (slice(RSSI, AZIMUTH), slice(AZIMUTH, None))
     )
     finding = None
     if rssi.spot_count >= MIN_SPOTS:
@@ -134,7 +131,10 @@ def _fit_orientation(entered: Anchor, sample: _Sample) -> Tuple[Anchor, Optional
         fitted = other
     fitted = _levelled(fitted, entered)
     azimuth_deg, elevation_deg = sample.noise(fitted)
-    fitted = fitted._replace(azimuth_noise_deg=azimuth_deg, elevation_noise_deg=elevation_deg)
+    fitted = fitted._replace(  # an angle that the survey lacks keeps its entered noise
+        azimuth_noise_deg=azimuth_deg or entered.azimuth_noise_deg,
+        elevation_noise_deg=elevation_deg or entered.elevation_noise_deg,
+    )
     if (azimuth_deg or 0) > POOR_FIT_DEG:
         unturned = fitted._replace(yaw_deg=entered.yaw_deg, pitch_deg=entered.pitch_deg, roll_deg=entered.roll_deg)
         return unturned, "fits the survey in no orientation. Check its position_m, its angles and its receiver's port"
@@ -152,7 +152,7 @@ def _levelled(fitted: Anchor, entered: Anchor) -> Anchor:
 
 def _describe(entered: Anchor, fitted: Anchor) -> Optional[str]:
     """What was wrong with the entered orientation, if it was more than slightly off."""
-    if turn_between_deg(entered, fitted) < 15:
+    if fitted.turn_from_deg(entered) < 15:
         return None
     flat = abs(fitted.pitch_deg) > 60  # its yaw is then where its up points
     if abs(fitted.pitch_deg - entered.pitch_deg) > 45:
@@ -166,4 +166,4 @@ def _describe(entered: Anchor, fitted: Anchor) -> Optional[str]:
         quarter = 90 * round(abs(yaw_deg) / 90)
         size = f"about {quarter}" if quarter and abs(abs(yaw_deg) - quarter) < 20 else f"{abs(yaw_deg):.0f}"
         faults.append(f"was entered with its yaw {size} degrees off")
-    return " and ".join(faults) or f"hangs {turn_between_deg(entered, fitted):.0f} degrees crooked"
+    return " and ".join(faults) or f"hangs {fitted.turn_from_deg(entered):.0f} degrees crooked"

@@ -34,7 +34,7 @@ STAGES = ("decode", "pipeline", "publish")
 def start_pipeline(site: Site, model_path: Optional[Path]) -> Pipeline:
     """The pipeline, ready for its first window. A model that cannot serve is logged, and geometry serves instead."""
     try:
-        pipeline = Pipeline(site, load_model(model_path) if model_path else None)
+        pipeline = Pipeline(site, load_model(model_path) if model_path else None, falls_back=True)
     except UserError as error:
         log.error("%s\ncarrying on with geometry", error)
         pipeline = Pipeline(site)
@@ -61,7 +61,9 @@ def _problems(health: Dict[str, Any]) -> List[str]:
         if r["problem"]
     ]
     anchors = [f"anchor {anchor['id']} set aside" for anchor in health["anchors"] if anchor["problem"]]
-    return ["the model is not in use"] * bool(health["model_error"]) + receivers + anchors
+    broker = ["the broker drops messages"] if health["broker_problem"] else []
+    model = ["the model is not in use"] if health["model_error"] else []
+    return broker + model + receivers + anchors
 
 
 class Daemon:
@@ -152,11 +154,13 @@ class Daemon:
         }
         if self._discovery:
             self._discovery.note_health(summary)
+        broker = "NOT passing messages on" if health["broker_problem"] else "connected"
+        if not self._publisher.connection.up:
+            broker = "NOT connected"
         self._supervisor.tell(
             f"STATUS={summary['receivers_working']} of {len(health['receivers'])} receivers working, "
             f"{health['tags_present']} tags present, "
-            f"broker {'connected' if self._publisher.connection.up else 'NOT connected'}, "
-            + "; ".join([f"{health['method']} on {health['backend']}", *summary["problems"][:3]])
+            f"broker {broker}, " + "; ".join([f"{health['method']} on {health['backend']}", *summary["problems"][:3]])
         )
 
     def _health(self, now_s: float) -> Dict[str, Any]:
@@ -170,6 +174,7 @@ class Daemon:
             "time_s": round(now_s + self._epoch_s, 3),
             "uptime_s": round(now_s - self._started_s),
             **describe_method(self._pipeline),
+            "broker_problem": self._publisher.problem,
             "tags_present": self._pipeline.presence.present_count,
             "positions": self._position_count,
             "latency_ms": {"mean": round(timings_ms[:, 0].mean(), 1), "max": round(timings_ms[:, 0].max(), 1)},

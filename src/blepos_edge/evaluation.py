@@ -1,20 +1,15 @@
 """The error of the pipeline's positions against a survey's truth."""
 
 import contextlib
-import logging
-from pathlib import Path
 from typing import Any, Dict, Iterable, Iterator, List, NamedTuple, Optional
 
 import numpy as np
 
-from blepos_edge.errors import UserError
 from blepos_edge.gate import Gate
 from blepos_edge.inference.model import Model
 from blepos_edge.pipeline import NO_POSITIONS, Pipeline, Positions, replay
-from blepos_edge.recording import Recording, load_recording
+from blepos_edge.recording import Recording
 from blepos_edge.site import Site
-
-log = logging.getLogger(__name__)
 
 MIN_COVERAGE = 0.95  # below this, a result does not count: silence earns no accuracy
 WITHIN_M = (0.3, 0.5, 1.0)
@@ -49,31 +44,6 @@ class Scores(NamedTuple):
 
 def join_scores(parts: Iterable[Scores]) -> Scores:
     return Scores(*(np.concatenate(columns) for columns in zip(*parts)))
-
-
-def account_for(gate: Gate, path: Path, any_kept: bool) -> None:
-    """Say what a gate took out of a recording, and refuse one of which it left nothing."""
-    if not any_kept and gate.unlisted_count:
-        raise UserError(
-            f"{path}: none of its tags is listed in the site file. Add a [[tag]] with an id from the recording's "
-            "tag column, or remove every [[tag]] to take them all."
-        )
-    if not any_kept:
-        raise UserError(
-            f"{path}: no row has a usable measurement. RSSI must be from -127 to -1 dBm, and angles in degrees."
-        )
-    if gate.impossible_count:
-        log.warning("%s: ignored impossible measurements in %d rows", path, gate.impossible_count)
-
-
-def load_survey(site: Site, path: Path) -> Recording:
-    """A recording's usable reports, of which some must have the true place."""
-    recording, gate = load_recording(path, site.anchor_ids), Gate(site)
-    survey = recording.take(gate.screen(recording.reports))
-    account_for(gate, path, survey.reports.size > 0)
-    if np.isnan(survey.truth_m).all():
-        raise UserError(f"{path}: no row has the true place, so this is no survey. Fill in the columns x_m and y_m.")
-    return survey
 
 
 def score(site: Site, model: Optional[Model], survey: Recording) -> Scores:

@@ -81,7 +81,7 @@ class TagSlots:
         slot = self._slot_of[tag_id] = self._free.pop()
         self.names[slot] = tag.name or tag_id.decode()
         self.turnover[slot] += 1
-        self.height_m[slot] = self._site.tag_height_m if tag.height_m is None else tag.height_m
+        self.height_m[slot] = self._site.height_of_m(tag_id)
         self.max_speed_m_s[slot] = tag.max_speed_m_s
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from blepos_edge.gate import Gate
 from blepos_edge.history import History, TagSlots, Window
-from blepos_edge.inference.model import Model
+from blepos_edge.inference.model import Model, unusable
 from blepos_edge.methods import geometry
 from blepos_edge.methods.trained import Trained
 from blepos_edge.recording import Recording
@@ -42,12 +42,16 @@ NO_POSITIONS = Positions([], np.empty(0), np.empty((0, 2)), np.empty((0, 2)), np
 
 
 class Pipeline:
-    """Raises UserError for a model that cannot serve the site. Close it when done, to free the GPU."""
+    """Raises UserError for a model that cannot serve the site. Close it when done, to free the GPU.
 
-    def __init__(self, site: Site, model: Optional[Model] = None) -> None:
-        self.site = site
+    falls_back: if the model fails later, go on with geometry instead of raising UserError. Only a daemon should, as a
+    command's result would pass for the model's.
+    """
+
+    def __init__(self, site: Site, model: Optional[Model] = None, falls_back: bool = False) -> None:
+        self.site, self._falls_back = site, falls_back
         self.tags = TagSlots(site)
-        self.trained = Trained(model, site, self.tags.capacity) if model else None
+        self.trained = Trained(model, site, self.tags) if model else None
         self.model_error: Optional[str] = None  # why a model that was asked for is not in use
         self._history = History(self.tags.capacity, len(site.anchors))
         self._geometry = geometry.Geometry(site, self.tags)
@@ -93,7 +97,10 @@ class Pipeline:
             try:
                 rows, fixes_by_model = self.trained.locate(window, fixes)
                 fixes[rows], methods[rows] = fixes_by_model, self.method
-            except Exception as error:  # a network that fails must not end the positions
+            except Exception as error:  # ONNX Runtime's errors share no narrower base class
+                if not self._falls_back:
+                    when = f"at time_s {window.time_s.max():.3f}"
+                    raise unusable(self.trained.path, f"the model failed {when}: {error}") from error
                 self.close()
                 self.trained, self.model_error = None, f"the model failed: {error}"
                 log.error("%s; carrying on with geometry", self.model_error)

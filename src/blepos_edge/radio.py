@@ -4,7 +4,7 @@ from typing import Any, Sequence, Union
 
 import numpy as np
 
-from blepos_edge.reports import AZIMUTH, ELEVATION, RSSI
+from blepos_edge.reports import AZIMUTH, ELEVATION, RSSI, Reports
 from blepos_edge.site import Anchor
 
 NEAR_FIELD_M = 0.3  # the path-loss law fails closer to an antenna than this
@@ -49,6 +49,19 @@ def residuals(measured: np.ndarray, should_measure: np.ndarray) -> np.ndarray:
     difference = measured - should_measure
     difference[..., AZIMUTH] = wrap_deg(difference[..., AZIMUTH])
     return difference
+
+
+def at_height(
+    anchors: Sequence[Anchor], reports: Reports, places_m: np.ndarray, from_m: np.ndarray, to_m: float
+) -> Reports:
+    """The reports as they would be if each one's tag, at its place, were carried at `to_m` instead of at `from_m`."""
+    measured = reports.measured.copy()
+    other_height = from_m != to_m
+    for index in np.unique(reports.anchor[other_height]).tolist():
+        rows, anchor = np.flatnonzero(other_height & (reports.anchor == index)), [anchors[index]]
+        change = residuals(expected(anchor, places_m[rows], to_m), expected(anchor, places_m[rows], from_m[rows]))
+        measured[rows] += change[:, 0]
+    return reports._replace(measured=measured)
 
 
 def noise(anchors: Sequence[Anchor]) -> np.ndarray:

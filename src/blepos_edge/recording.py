@@ -10,10 +10,26 @@ import logging
 import math
 import re
 import zlib
+from datetime import timezone
 from pathlib import Path
-from typing import IO, Any, Dict, Iterable, Iterator, List, NamedTuple, NoReturn, Sequence, Set, Tuple
+from typing import (
+    IO,
+    Any,
+    Callable,
+    Dict,
+    Iterable,
+    Iterator,
+    List,
+    NamedTuple,
+    NoReturn,
+    Optional,
+    Sequence,
+    Set,
+    Tuple,
+)
 
 import numpy as np
+from dateutil.parser import isoparse
 
 from blepos_edge.errors import UserError
 from blepos_edge.files import replacing
@@ -26,7 +42,10 @@ HEADER = ",".join(COLUMNS)
 REQUIRED_COLUMNS = COLUMNS[:4]
 MAX_LINE_LENGTH = 10_000
 MAX_NAMED_ANCHORS = 10  # how many unknown anchors a warning lists
+SAMPLE_ROWS = 100_000  # enough to judge a recording's units by
+CUT_CONTEXT_ROWS = 200
 _CHUNK_ROWS = 4096
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d|\d{8}T\d")
 
 
 class Recording(NamedTuple):
@@ -41,33 +60,74 @@ class Recording(NamedTuple):
 
 def join_recordings(parts: Sequence[Recording]) -> Recording:
     """The parts as one recording, in order of time."""
-    whole = Recording(join_reports([part.reports for part in parts]), np.concatenate([part.truth_m for part in parts]))
-    return whole.take(np.argsort(whole.reports.time_s, kind="stable"))
+    return _in_order_of_time(_in_given_order(parts))
 
 
-def load_recording(path: Path, anchor_ids: Sequence[str]) -> Recording:
+def _in_given_order(parts: Sequence[Recording]) -> Recording:
+    return Recording(join_reports([part.reports for part in parts]), np.concatenate([part.truth_m for part in parts]))
+
+
+def _in_order_of_time(recording: Recording) -> Recording:
+    return recording.take(np.argsort(recording.reports.time_s, kind="stable"))
+
+
+Check = Callable[[Recording], None]  # is given rows in the file's order, and raises UserError to refuse them
+
+
+def load_recording(path: Path, anchor_ids: Sequence[str], check: Check = lambda _: None) -> Recording:
     """The whole file, in order of time."""
     reader = _Reader(path, anchor_ids)
     parts = list(reader.chunks())
     reader.conclude()
-    return join_recordings(parts)
+    whole = _in_given_order(parts)
+    parts.clear()
+    check(whole)
+    return _in_order_of_time(whole)
 
 
-def stream_recording(path: Path, anchor_ids: Sequence[str]) -> Iterable[Recording]:
-    """The file a stretch at a time, after checking all of it.
+def stream_recording(path: Path, anchor_ids: Sequence[str], check: Check = lambda _: None) -> Iterable[Recording]:
+    """The file a stretch at a time, after reading all of it once. `check` sees its first SAMPLE_ROWS at least.
 
     Only a file that is out of order, or a pipe, which can be read just once, is held in memory.
     """
     if not path.is_file():
-        return [load_recording(path, anchor_ids)]
+        return [load_recording(path, anchor_ids, check)]
     reader = _Reader(path, anchor_ids)
-    newest_s, chunk_count = -math.inf, 0
+    sample: List[Recording] = []
+    newest_s, chunk_count, row_count = -math.inf, 0, 0
     for chunk in reader.chunks():
         if (np.diff(chunk.reports.time_s, prepend=newest_s) < 0).any():
-            return [load_recording(path, anchor_ids)]
-        newest_s, chunk_count = chunk.reports.time_s[-1], chunk_count + 1
+            return [load_recording(path, anchor_ids, check)]
+        if row_count < SAMPLE_ROWS:
+            sample.append(chunk)
+        newest_s = chunk.reports.time_s[-1]
+        chunk_count += 1
+        row_count += chunk.reports.size
     reader.conclude()
+    check(_in_given_order(sample))
     return itertools.islice(_Reader(path, anchor_ids).chunks(), chunk_count)
+
+
+def is_compressed(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def seems_cut(cell: str, cells_above: Sequence[str]) -> bool:
+    """Whether the last cell of a file that ends without a newline has lost some characters.
+
+    Many editors save a whole file that way, so only the cells above it in its column can tell.
+    """
+    cell = cell.strip()
+    above = [other.strip() for other in cells_above if other.strip()][-CUT_CONTEXT_ROWS:]
+    if cell.endswith((".", ",", "-")):
+        return True
+    if not cell or not above or cell == above[-1]:
+        return False
+    if above[-1].startswith(cell):
+        return True
+    if len(above) < CUT_CONTEXT_ROWS / 20:  # too few to say how many decimals are usual
+        above = [re.split("[.,]", other)[0] for other in above]
+    return len(cell) < min(map(len, above))
 
 
 def format_rows(recording: Recording, anchor_ids: Sequence[str]) -> str:
@@ -86,10 +146,29 @@ def format_rows(recording: Recording, anchor_ids: Sequence[str]) -> str:
 def save_recording(path: Path, parts: Iterable[Recording], anchor_ids: Sequence[str]) -> None:
     """Write a new file, compressed if its name ends in .gz."""
     with replacing(path) as file, contextlib.ExitStack() as stack:
-        out = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0)) if path.suffix == ".gz" else file
+        out = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0)) if is_compressed(path) else file
         out.write(HEADER.encode() + b"\n")
         for part in parts:
             out.write(format_rows(part, anchor_ids).encode())
+
+
+def _unix_time_s(text: str) -> Optional[float]:
+    """Of an ISO 8601 date and time, which is taken as UTC if it names no zone."""
+    try:
+        moment = isoparse(text) if _ISO_TIME.match(text) else None
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp() if moment else None
+
+
+def _not_a_number(name: str, cell: str) -> str:
+    if cell.strip("\ufeff ").lower() == name:
+        return "the header stands here again, as if two runs were pasted together. Save each as a file of its own."
+    example = "12.5 or 2027-01-02T14:30:05.250" if name == "time_s" else "-71.5"
+    return (
+        f"{name}: expected a number, found {cell[:40]!r}. "
+        f"Write it like {example}, without a unit or a thousands separator."
+    )
 
 
 class _Reader:
@@ -97,22 +176,32 @@ class _Reader:
 
     def __init__(self, path: Path, anchor_ids: Sequence[str]) -> None:
         self._path = path
+        self._anchor_ids = anchor_ids
         self._anchor_index = {anchor_id: index for index, anchor_id in enumerate(anchor_ids)}
+        as_numbers = [str(int(anchor_id)) if anchor_id.isdecimal() else anchor_id for anchor_id in anchor_ids]
+        for index, spelling in enumerate(as_numbers):  # a spreadsheet takes the leading zeros away
+            if as_numbers.count(spelling) == 1:
+                self._anchor_index.setdefault(spelling, index)
         self._unknown_anchors: Set[str] = set()
         self._skipped_count = self._kept_count = self._line_count = self._header_line_number = self._width = 0
         self._cut_off = self._ends_in_mid_line = False
         self._separator = ","
+        self._rows_above: List[List[str]] = []  # the end of the previous chunk
         self._column_index: Dict[str, int] = {}
 
     def chunks(self) -> Iterator[Recording]:
         """The rows from the site's anchors in the file's order, some thousands at a time; never an empty chunk."""
         try:
-            packed = gzip.open(str(self._path)) if self._path.suffix.lower() == ".gz" else self._path.open("rb")
+            packed = gzip.open(str(self._path)) if is_compressed(self._path) else self._path.open("rb")
             with io.TextIOWrapper(packed, encoding="utf-8-sig", newline="") as file:
                 lines = itertools.chain.from_iterable(self._blocks(file))
                 rows = csv.reader(lines, delimiter=self._read_header(lines), skipinitialspace=True, strict=True)
                 for batch in iter(lambda: list(itertools.islice(rows, _CHUNK_ROWS)), []):
-                    chunk = self._convert(*self._tidy(batch, self._header_line_number + rows.line_num))
+                    last_line_number = self._header_line_number + rows.line_num
+                    if last_line_number == self._line_count and self._ends_in_mid_line and self._is_cut(batch):
+                        self._cut_off, batch[-1] = True, []
+                    self._rows_above = batch[-CUT_CONTEXT_ROWS:]
+                    chunk = self._convert(*self._tidy(batch, last_line_number))
                     if chunk.reports.size:
                         yield chunk
         except UnicodeDecodeError as error:
@@ -129,7 +218,7 @@ class _Reader:
         if not self._kept_count and self._skipped_count:
             raise UserError(
                 f"{self._path}: every row is from an anchor that the site lacks: {unknown}. "
-                f"The site has {', '.join(self._anchor_index)}. Use the site file that this was recorded with."
+                f"The site has {', '.join(self._anchor_ids)}. Use the site file that this was recorded with."
             )
         if not self._kept_count:
             raise UserError(f"{self._path}: there are no reports below the header. Record it again.")
@@ -138,7 +227,12 @@ class _Reader:
                 "%s: skipped %d rows from anchors that the site lacks: %s", self._path, self._skipped_count, unknown
             )
         if self._cut_off:
-            log.warning("%s: the file is cut off at line %d; the rows before it are used", self._path, self._line_count)
+            log.warning(
+                "%s: the file looks cut off at line %d, so only the rows before it are used. "
+                "If that line is whole, end it with a newline",
+                self._path,
+                self._line_count,
+            )
 
     def _refuse(self, line_number: int, problem: str) -> NoReturn:
         raise UserError(f"{self._path}, line {line_number}: {problem}")
@@ -177,6 +271,14 @@ class _Reader:
         self._width, self._column_index = len(names), {name: names.index(name) for name in COLUMNS if name in names}
         return self._separator
 
+    def _is_cut(self, rows: List[List[str]]) -> bool:
+        """Whether the last of these rows, which ends the file without a newline, is only part of one."""
+        last = self._width - 1
+        if len(rows[-1]) != self._width:
+            return len(rows[-1]) < self._width
+        above = [cells[last] for cells in self._rows_above + rows[:-1] if len(cells) > last]
+        return last in self._column_index.values() and seems_cut(rows[-1][last], above)
+
     def _tidy(self, rows: List[List[str]], last_line_number: int) -> Tuple[Sequence[int], List[List[str]]]:
         """Line numbers and rows, with the blank ones left out and every other as wide as the header."""
         width, line_numbers = self._width, range(last_line_number - len(rows) + 1, last_line_number + 1)
@@ -187,9 +289,7 @@ class _Reader:
             if "".join(cells[width:]).strip():
                 remedy = "If numbers have decimal commas, separate the cells with semicolons."
                 self._refuse(line_number, f"found {len(cells)} cells under a header of {width}. {remedy}")
-            if len(cells) < width and line_number == self._line_count and self._ends_in_mid_line:
-                self._cut_off = True
-            elif "".join(cells).strip():
+            if "".join(cells).strip():
                 kept[line_number] = (cells + [""] * width)[:width]
         return list(kept), list(kept.values())
 
@@ -220,11 +320,10 @@ class _Reader:
             try:
                 values[cell] = float(cell.replace(decimal_comma, ".").replace("\u2212", "-").strip() or "nan")
             except ValueError:
-                self._refuse(
-                    line_numbers[cells.index(cell)],
-                    f"{name}: expected a number, found {cell[:40]!r}. "
-                    "Write it like -71.5, without a unit or a thousands separator.",
-                )
+                time_s = _unix_time_s(cell.strip()) if name == "time_s" else None
+                if time_s is None:
+                    self._refuse(line_numbers[cells.index(cell)], _not_a_number(name, cell))
+                values[cell] = time_s
         return np.fromiter(map(values.__getitem__, cells), float, len(cells))
 
     def _tags(self, cells: Sequence[str], line_numbers: Sequence[int]) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Reports as columns of arrays, and the spelling of the tag ids in them."""
 
 import re
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Match, NamedTuple, Sequence
 
 import numpy as np
 
@@ -13,6 +13,11 @@ TAG_ID = np.dtype(f"S{MAX_ID_LENGTH}")
 _ADDRESS_SEPARATORS = re.compile(r"[-:. _]")
 _ADDRESS = re.compile(r"[0-9a-f]{12}")
 _BEACON_ID = re.compile(r"[0-9a-f]{8,}(-[0-9a-f]+)+")
+UUID_DIGITS = r"\{?([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})\}?"
+# Beacons' ids as we and other tools spell them. A number such as 0010 is left alone, as it could be hex or decimal.
+_NUMBER = r"(0*[0-9]|[1-9][0-9]{1,4})"
+_IBEACON = re.compile(f"(?:ibeacon:)?{UUID_DIGITS}[-_: ]{_NUMBER}[-_: ]{_NUMBER}")
+_EDDYSTONE = re.compile(r"(?:eddy:)?(?:0x)?([0-9a-f]{20})[-_: ](?:0x)?([0-9a-f]{12})")
 _TOPIC_SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,%d}" % MAX_ID_LENGTH)
 
 
@@ -54,8 +59,13 @@ def join_reports(parts: Sequence[Reports]) -> Reports:
     return Reports(*(np.concatenate(columns) for columns in zip(*parts)))
 
 
+def dashed_uuid(match: Match[str]) -> str:
+    """The UUID of a match that begins with UUID_DIGITS."""
+    return "-".join(match.groups()[:5])
+
+
 def canonical_id(text: str) -> str:
-    """The one spelling of a tag's id: addresses as 12 lower-case hex digits, beacon ids in lower case.
+    """The one spelling of a tag's id: addresses as 12 lower-case hex digits, beacon ids in lower case with dashes.
 
     Raises ValueError for an id that could not be a level of an MQTT topic.
     """
@@ -63,6 +73,13 @@ def canonical_id(text: str) -> str:
     digits = _ADDRESS_SEPARATORS.sub("", text.lower())
     if _ADDRESS.fullmatch(digits):
         return digits
+    ibeacon = _IBEACON.fullmatch(text.lower())
+    if ibeacon:
+        major, minor = map(int, ibeacon.groups()[5:])
+        return f"{dashed_uuid(ibeacon)}-{major}-{minor}"
+    eddystone = _EDDYSTONE.fullmatch(text.lower())
+    if eddystone:
+        return "-".join(eddystone.groups())
     if not _TOPIC_SAFE_ID.fullmatch(text):
         raise ValueError(f"expected an address, or up to {MAX_ID_LENGTH} letters, digits, _ and -")
     return text.lower() if _BEACON_ID.fullmatch(text.lower()) else text

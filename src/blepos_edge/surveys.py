@@ -1,11 +1,13 @@
 """Surveys as material to learn from: their stretches, varied copies, and what the pipeline makes of their windows."""
 
+import collections
 import itertools
-from typing import Callable, List, NamedTuple, Sequence, Tuple
+from typing import Callable, Dict, List, NamedTuple, Sequence, Tuple
 
 import numpy as np
 from scipy.spatial import cKDTree
 
+from blepos_edge import radio
 from blepos_edge.errors import UserError
 from blepos_edge.history import LOST_S, SOFT_DB, History, Window
 from blepos_edge.pipeline import window_bounds
@@ -48,6 +50,31 @@ def side_by_side(site: Site, parts: Sequence[Recording]) -> Tuple[Site, Recordin
         ids = np.full(reports.size, number, TAG_ID)
         renamed.append(Recording(reports._replace(time_s=reports.time_s - reports.time_s[0], tag=ids), truth_m))
     return site._replace(tags=TagList(tags)), join_recordings(renamed)
+
+
+def usual_height_m(site: Site, surveys: Sequence[Recording]) -> float:
+    """The height at which the most reports with the true place were made."""
+    counts: Dict[float, int] = collections.Counter()
+    for survey in surveys:
+        for tag_id, count in zip(*np.unique(survey.reports.tag[~np.isnan(survey.truth_m[:, 0])], return_counts=True)):
+            counts[site.height_of_m(tag_id)] += count
+    return max(counts, key=counts.__getitem__, default=site.tag_height_m)
+
+
+def all_at_height(site: Site, height_m: float) -> Site:
+    """The site as if every tag were carried at this height."""
+    return site._replace(tag_height_m=height_m, tags=TagList([tag._replace(height_m=None) for tag in site.tags]))
+
+
+def carried_at(site: Site, stretch: Recording, height_m: float) -> Recording:
+    """A stretch as it would be at another height. A row without the truth counts as between its neighbours."""
+    reports, known = stretch.reports, ~np.isnan(stretch.truth_m[:, 0])
+    own_m = site.height_of_m(reports.tag[0])
+    if own_m == height_m:
+        return stretch
+    places_m = np.column_stack([np.interp(reports.time_s, reports.time_s[known], x) for x in stretch.truth_m[known].T])
+    moved = radio.at_height(site.anchors, reports, places_m, np.full(reports.size, own_m), height_m)
+    return stretch._replace(reports=moved)
 
 
 def duration_s(stretch: Recording) -> float:
@@ -98,6 +125,7 @@ class Examples(NamedTuple):
     truth_m: np.ndarray  # (examples, 2)
     stretch: np.ndarray  # the index of the stretch that each came from
     time_s: np.ndarray  # since the start of that stretch
+    height_m: np.ndarray  # of its tag
 
 
 def examples(site: Site, parts: Sequence[Recording], first_half: Callable[[Window], np.ndarray]) -> Examples:
@@ -117,13 +145,14 @@ def examples(site: Site, parts: Sequence[Recording], first_half: Callable[[Windo
     reports = Reports(time_s, slots, anchor, measured).take(order)
     slots, truth_m = slots[order], truth_m[order]
     _refuse_strays(site, truth_m[~np.isnan(truth_m[:, 0])])
+    heights_m = np.array([site.height_of_m(part.reports.tag[0]) if part.reports.size else 0.0 for part in parts])
     history, found = History(len(parts), len(site.anchors)), []
     bounds = window_bounds(reports.time_s, 0.0, site.positioning.window_s)[0]
     for begin, end in zip(bounds, bounds[1:]):
         window = history.add(slots[begin:end], reports.take(slice(begin, end)))
         newest_truth_m = np.empty((len(window.slots), 2))
         newest_truth_m[window.rows] = truth_m[begin:end]
-        found.append((first_half(window), newest_truth_m, window.slots, window.time_s))
+        found.append((first_half(window), newest_truth_m, window.slots, window.time_s, heights_m[window.slots]))
     every = Examples(*map(np.concatenate, zip(*found)))
     return Examples(*(column[~np.isnan(every.truth_m[:, 0])] for column in every))
 

@@ -118,7 +118,7 @@ def test_an_installation_of_the_first_release_is_upgraded_and_can_come_back(mach
     machine.install(source="/first")
     serve_the_example_model(machine)
     machine.install()
-    assert "is sound" in machine.run(f"blepos check {SITE}") and machine.receive("tags/forklift/position")
+    assert "loads" in machine.run(f"blepos check {SITE}") and machine.receive("tags/forklift/position")
     machine.install("--rollback")
     assert "invalid choice" in machine.run(f"blepos check {SITE}", status=2)
     assert machine.receive("tags/forklift/position")["method"] == "fusion"

@@ -10,10 +10,11 @@ import numpy as np
 import tomlkit
 
 from blepos_edge.calibration import MIN_SPOTS, calibrate
-from blepos_edge.cli import options
+from blepos_edge.cli import options, outputs
 from blepos_edge.errors import UserError
-from blepos_edge.evaluation import join_scores, load_survey, score
-from blepos_edge.files import refuse_overwrite, replacing
+from blepos_edge.evaluation import join_scores, score
+from blepos_edge.files import free_name_beside, replacing
+from blepos_edge.intake import load_survey
 from blepos_edge.site import Anchor, load_site
 from blepos_edge.site.file import make_paths_absolute, read_document
 from blepos_edge.surveys import readings, stretches
@@ -25,11 +26,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_site(parser)
     options.add_surveys(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the site file to write")
+    outputs.add_force(parser)
+
+
+def _keep_copy(path: Path) -> None:
+    """Of a site file that is about to be replaced, since it holds a person's measurements."""
+    copy = free_name_beside(path, "before")
+    with replacing(copy, copy_of=path) as file:
+        file.write(path.read_bytes())
+    print(f"The earlier {path} is kept as {copy}.")
 
 
 def main(args: argparse.Namespace) -> None:
-    site = load_site(args.site)
-    refuse_overwrite(args.out, *args.surveys)
+    site = options.site(args)
+    outputs.refuse_inputs(args.out, [*args.surveys, *outputs.files_named_by(site)])
+    outputs.refuse_loss(args, "site file", outputs.is_site_file)
     surveys = [load_survey(site, path) for path in args.surveys]
     used = np.isin(site.anchor_ids, options.ignored_anchors(args, site), invert=True)
     surveys = [survey.take(used[survey.reports.anchor]) for survey in surveys]
@@ -47,8 +58,11 @@ def main(args: argparse.Namespace) -> None:
         print(entered.id.ljust(width), *(str(table.get(key, "")).rjust(len(key)) for key in FITTED_KEYS), sep="  ")
     if args.out.resolve().parent != args.site.resolve().parent:
         make_paths_absolute(document, args.site)
-    with replacing(args.out) as file:
-        file.write(tomlkit.dumps(document).encode())
+    calibrated = tomlkit.dumps(document).encode()
+    if args.out.is_file() and outputs.is_site_file(args.out) and args.out.read_bytes() != calibrated:
+        _keep_copy(args.out)
+    with replacing(args.out, copy_of=args.site) as file:
+        file.write(calibrated)
 
     for fit in fits:
         if fit.finding and fit.anchor.id not in args.ignore_anchor:

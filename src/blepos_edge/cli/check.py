@@ -14,7 +14,6 @@ from blepos_edge.inference.model import load_model
 from blepos_edge.mqtt.connection import Connection
 from blepos_edge.pipeline import Pipeline
 from blepos_edge.receivers.link import Link
-from blepos_edge.site import load_site
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    site = load_site(args.site)
+    site = options.site(args)
     Connection(site.mqtt)  # reads the password and the certificates
     for receiver in site.receivers:
         Link(receiver, site)  # compiles its decoder
@@ -32,6 +31,6 @@ def main(args: argparse.Namespace) -> None:
     with contextlib.closing(Pipeline(site, model)) as pipeline:
         pipeline.warm_up()
         serving = describe_method(pipeline)
-    print(f"{site.path} is sound: method {serving['method']}, on {serving['backend']} ({serving['backend_reason']}).")
+    print(f"{site.path} loads: method {serving['method']}, on {serving['backend']} ({serving['backend_reason']}).")
     if not site.receivers or not site.tags:
         print("It serves for recordings. To run, it needs a [[receiver]] and a [[tag]].")

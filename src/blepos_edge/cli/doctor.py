@@ -13,9 +13,10 @@ from pathlib import Path
 
 from blepos_edge.cli import options
 from blepos_edge.doctor.brltty import taken_adapters
-from blepos_edge.doctor.checks import FAIL, check_broker, check_model, check_receivers
+from blepos_edge.doctor.checks import FAIL, NOTE, Finding, check_broker, check_model, check_receivers
 from blepos_edge.doctor.starter import find_ports, starter_site
 from blepos_edge.site import load_site
+from blepos_edge.site.doubts import doubts
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,12 @@ def main(args: argparse.Namespace) -> int:
     site, failure_count = load_site(args.site), 0
     for name in ("receivers", "mqtt"):  # the findings say what these would log
         logging.getLogger(f"blepos_edge.{name}").setLevel(logging.ERROR)
-    checks = check_receivers(site, args.seconds), check_model(site, options.model_path(args, site)), check_broker(site)
+    checks = (
+        [Finding(NOTE, doubt) for doubt in doubts(site)],
+        check_receivers(site, args.seconds),
+        check_model(site, options.model_path(args, site)),
+        check_broker(site),
+    )
     for verdict, text in itertools.chain(*checks):
         print(f"{verdict:6}" + text.replace("\n", "\n      "), flush=True)
         failure_count += verdict == FAIL

@@ -9,12 +9,12 @@ import logging
 from pathlib import Path
 from typing import Any, Dict, List
 
-from blepos_edge.cli import options
+from blepos_edge.cli import options, outputs
 from blepos_edge.errors import UserError
-from blepos_edge.evaluation import MIN_COVERAGE, join_scores, load_survey, score
+from blepos_edge.evaluation import MIN_COVERAGE, join_scores, score
 from blepos_edge.inference.model import load_model
+from blepos_edge.intake import load_survey
 from blepos_edge.methods import geometry
-from blepos_edge.site import load_site
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,8 @@ def print_table(rows: List[Dict[str, Any]], first_key: str) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    site, plots = load_site(args.site), options.load_plots(args.plot)
+    site, plots = options.site(args), options.load_plots(args.plot)
+    outputs.refuse_inputs(args.plot, [*args.recordings, *outputs.files_named_by(site)])
     model_path = options.model_path(args, site)
     model = load_model(model_path) if model_path else None
     scores = [score(site, model, load_survey(site, path)) for path in args.recordings]

@@ -9,7 +9,6 @@ import signal
 
 from blepos_edge.cli import options
 from blepos_edge.map.server import DEFAULT_PORT, serving
-from blepos_edge.site import load_site
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt), serving(load_site(args.site), args.port, args.bind) as address:
+    with contextlib.suppress(KeyboardInterrupt), serving(options.site(args), args.port, args.bind) as address:
         print(f"The map is at {address}", flush=True)
         signal.pause()

@@ -2,15 +2,27 @@
 
 import argparse
 import importlib.util
+import logging
 from pathlib import Path
 from typing import Any, Callable, List, Optional
 
 from blepos_edge.errors import UserError
-from blepos_edge.site import Site
+from blepos_edge.site import Site, load_site
+from blepos_edge.site.doubts import doubts
+
+log = logging.getLogger(__name__)
 
 
 def add_site(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("site", type=Path, metavar="SITE", help="the site file")
+
+
+def site(args: argparse.Namespace) -> Site:
+    """The site, after a warning of each thing in it that looks like a slip."""
+    loaded = load_site(args.site)
+    for doubt in doubts(loaded):
+        log.warning("%s: %s", args.site, doubt)
+    return loaded
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ import math
 import re
 import signal
 from pathlib import Path
-from typing import List, Optional
+from typing import Dict, List
 
 import numpy as np
 
@@ -20,9 +20,9 @@ from blepos_edge.cli import options
 from blepos_edge.errors import UserError
 from blepos_edge.receivers.hub import Hub
 from blepos_edge.receivers.port import HELD
-from blepos_edge.recorder.file import GrowingRecording
 from blepos_edge.recorder.session import Session, Stopped, grid_spots, show
-from blepos_edge.site import Site, load_site
+from blepos_edge.recorder.writer import Writer
+from blepos_edge.site import Site
 from blepos_edge.site.outline import depths_m
 
 log = logging.getLogger(__name__)
@@ -30,6 +30,14 @@ log = logging.getLogger(__name__)
 SPOT_S = 15.0
 MAX_OUTSIDE_M = 1.0
 START_LIMIT_S = 4.0  # for the boards' start-up sequences
+DROPS = {
+    "bad_bytes": "bytes that were part of no valid frame",
+    "shed_bytes": "bytes that came faster than they could be decoded",
+    "swapped_reports": "reports from a board on the wrong port",
+    "stale_reports": "reports of unknown age, from a port that had just opened or a freeze of this program",
+    "impossible_reports": "impossible measurements",
+    "poor_packets": "packets' angles, which fitted no direction",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -75,11 +83,11 @@ def _places(site: Site, texts: List[str]) -> List[np.ndarray]:
     return places_m
 
 
-def _surveyed_tag(site: Site, args: argparse.Namespace) -> Optional[bytes]:
+def _surveyed_tag(site: Site, args: argparse.Namespace) -> bytes:
     if not (args.at or args.path or args.grid):
         if args.tag:
             raise UserError("--tag names the tag whose place you know. Say where it is with --at, --path or --grid.")
-        return None
+        return b""
     if not args.tag and (len(site.tags), len(site.tags.by_id)) != (1, 1):
         raise UserError("say with --tag which tag is at that place.")
     tag_id = site.tags.id_of(args.tag) if args.tag else next(iter(site.tags.by_id))
@@ -96,17 +104,29 @@ def _need_ports(hub: Hub) -> None:
         raise UserError("\n".join(f"{port.name}: {port.problem}" for port in closed))
 
 
-def main(args: argparse.Namespace) -> None:
-    site = load_site(args.site)
+def _tell_drops(hub: Hub, before: Dict[str, int], writer: Writer) -> bool:
+    """Warn of all that did not reach the file, and return whether this machine was too slow for some of it."""
+    drops = {kind: hub.drops[kind] - before[kind] for kind in DROPS}
+    lost = [f"{count} {DROPS[kind]}" for kind, count in drops.items() if count]
+    if writer.dropped_count:
+        lost.append(f"{writer.dropped_count} rows that the disk was too slow for")
+    if lost:
+        log.warning("dropped: %s", "; ".join(lost))
+    return bool(writer.dropped_count or drops["shed_bytes"])
+
+
+def main(args: argparse.Namespace) -> int:
+    site = options.site(args)
     options.need_receivers_and_tags(site)
     tag_id, places_m = _surveyed_tag(site, args), _places(site, args.path or [args.at or ""])
     if (args.at and len(places_m) != 1) or (args.path and (len(places_m) < 2 or args.seconds)):
         raise UserError("--at takes one place; --path takes two or more, and no --seconds.")
-    with Hub(site) as hub:
+    with Hub(site, max_age_s=math.inf) as hub:
         _need_ports(hub)
-        with GrowingRecording(args.out, site.anchor_ids) as file, contextlib.suppress(Stopped):
+        with Writer(args.out, site.anchor_ids) as writer, contextlib.suppress(Stopped):
             hub.wait_for_boards(START_LIMIT_S)
-            session = Session(site, hub, file, tag_id)
+            drops_before = hub.drops
+            session = Session(site, hub, writer, tag_id)
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 signal.signal(number, session.stop)
             session.say(f"Recording into {args.out}. Ctrl-C ends it.")
@@ -117,15 +137,10 @@ def main(args: argparse.Namespace) -> None:
             else:
                 session.stay(args.seconds or math.inf, places_m[0] if args.at else None)
     session.say(session.describe_counts())
-    print(f"Added {file.row_count} rows to {args.out}.")
-    lost = {
-        kind: count
-        for kind, count in hub.drops.items()
-        if count and kind in ("bad_bytes", "shed_bytes", "swapped_reports")
-    }
-    if lost:
-        log.warning("dropped: %s", ", ".join(f"{count} {kind.replace('_', ' ')}" for kind, count in lost.items()))
+    print(f"Added {writer.row_count} rows to {writer.file.path}.")
+    too_slow = _tell_drops(hub, drops_before, writer)
     if not session.counts.any() and not args.grid:
         raise UserError(
             f"no receiver heard {args.tag or 'a listed tag'}. `blepos doctor {args.site}` shows what they hear."
         )
+    return 1 if too_slow else 0

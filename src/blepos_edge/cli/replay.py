@@ -10,13 +10,11 @@ import sys
 from pathlib import Path
 
 from blepos_edge.cli import options
-from blepos_edge.evaluation import account_for
 from blepos_edge.gate import Gate
 from blepos_edge.inference.model import load_model
+from blepos_edge.intake import account_for, stream_reports
 from blepos_edge.mqtt.messages import position_payloads
 from blepos_edge.pipeline import Pipeline, replay
-from blepos_edge.recording import stream_recording
-from blepos_edge.site import load_site
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    site = load_site(args.site)
+    site = options.site(args)
     model_path = options.model_path(args, site)
     model = load_model(model_path) if model_path else None
-    parts, gate, any_kept = stream_recording(args.recording, site.anchor_ids), Gate(site), False
+    parts, gate, any_kept = stream_reports(site, args.recording), Gate(site), False
     with contextlib.closing(Pipeline(site, model)) as pipeline:
         for positions in replay(pipeline, parts, gate):
             sys.stdout.write("\n".join([*position_payloads(site, positions), ""]))

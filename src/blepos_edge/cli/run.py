@@ -5,35 +5,20 @@ example: blepos run site.toml --model lab.onnx
 
 import argparse
 import faulthandler
-import fcntl
 import logging
 import os
 import signal
-from pathlib import Path
-from typing import IO, Callable
+from typing import Callable
 
 from blepos_edge.cli import options
 from blepos_edge.daemon import Daemon
-from blepos_edge.errors import UserError
+from blepos_edge.locks import holding
 from blepos_edge.service import BackgroundLog
-from blepos_edge.site import load_site
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_site(parser)
     options.add_model(parser)
-
-
-def _lock(path: Path) -> IO[bytes]:
-    """Hold the site file for as long as this process lives, however it ends."""
-    file = path.open("rb")
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError as error:
-        raise UserError(
-            f"{path}: another `blepos run` has it. Stop that first: sudo systemctl stop blepos-edge"
-        ) from error
-    return file
 
 
 def _on_stop(handler: Callable[..., None]) -> None:
@@ -42,12 +27,12 @@ def _on_stop(handler: Callable[..., None]) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    site = load_site(args.site)
+    site = options.site(args)
     options.need_receivers_and_tags(site)
     faulthandler.enable()  # the watchdog's SIGABRT then shows where each thread was stuck
     log_handler = BackgroundLog()
     logging.getLogger().handlers = [log_handler]
-    with _lock(args.site):
+    with holding(args.site, "another `blepos run` has it. Stop that first: sudo systemctl stop blepos-edge"):
         # While it starts there is nothing to tidy up, and an exception raised inside numba's compiler can be lost.
         _on_stop(lambda *_: os._exit(0))
         daemon = Daemon(site, options.model_path(args, site), log_handler)

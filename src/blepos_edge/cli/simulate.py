@@ -15,16 +15,15 @@ from typing import Any, Optional
 
 import numpy as np
 
-from blepos_edge.cli import options
+from blepos_edge.cli import options, outputs
 from blepos_edge.errors import UserError
 from blepos_edge.evaluation import Scores, join_scores, score
-from blepos_edge.files import refuse_overwrite
 from blepos_edge.recording import join_recordings, save_recording
 from blepos_edge.simulation.live import advertise_for_ever
 from blepos_edge.simulation.rig import Rig
 from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import Route, simulate, tag_ids, walk
-from blepos_edge.site import Site, TagList, load_site
+from blepos_edge.site import Site, TagList
 from blepos_edge.site.grid import Grid
 from blepos_edge.site.outline import depths_m
 
@@ -34,6 +33,7 @@ PLOT_CELLS, PLOT_ROOMS, PLOT_PACKETS = 600, 12, 8
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_site(parser)
     parser.add_argument("--out", type=Path, metavar="FILE", help="write a survey to this .csv or .csv.gz file")
+    outputs.add_force(parser)
     options.add_plot(parser, "the error to expect of geometry over the floor")
     parser.add_argument(
         "--live",
@@ -83,7 +83,7 @@ def _held_at_m(path: Path) -> Optional[np.ndarray]:
 
 def _live(site: Site, args: argparse.Namespace) -> None:
     written = args.live / "site.toml"
-    refuse_overwrite(written, args.site)
+    outputs.refuse_inputs(written, [args.site])
     try:
         if written.exists() and not written.read_text(encoding="utf-8", errors="replace").startswith(Rig.FIRST_LINE):
             raise UserError(
@@ -103,15 +103,18 @@ def _live(site: Site, args: argparse.Namespace) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    site, plots = load_site(args.site), options.load_plots(args.plot)
+    site, plots = options.site(args), options.load_plots(args.plot)
     if not (args.out or args.plot or args.live):
         raise UserError("say what to make: --out FILE for a survey, --plot FILE for a map of the error, or --live DIR.")
     if site.tags and not all(site.tags.lists(tag_ids(site, args.tags))):
         raise UserError(
             f'{args.site}: it lists fewer than {args.tags} tags. List more, or add a [[tag]] with id = "*".'
         )
+    inputs = [args.site, *outputs.files_named_by(site)]
+    outputs.refuse_inputs(args.plot, inputs)
     if args.out:
-        refuse_overwrite(args.out, args.site)
+        outputs.refuse_inputs(args.out, inputs)
+        outputs.refuse_loss(args)
         parts = simulate(Room(site, args.room), args.seconds, args.tags, args.rate_hz, args.speed_m_s, args.seed)
         save_recording(args.out, parts, site.anchor_ids)
         print(f"Wrote {args.out}: {args.seconds:g} simulated seconds of {args.tags} tag{'s' * (args.tags > 1)}.")

@@ -4,20 +4,21 @@ example: blepos train site.toml survey1.csv survey2.csv --out lab.onnx
 """
 
 import argparse
+import functools
 import logging
 from pathlib import Path
 from typing import Any, List, Tuple
 
-from blepos_edge.cli import options
+from blepos_edge.cli import options, outputs
 from blepos_edge.cli.evaluate import print_table
 from blepos_edge.errors import UserError
-from blepos_edge.evaluation import load_survey
-from blepos_edge.files import refuse_overwrite, replacing
+from blepos_edge.files import replacing
+from blepos_edge.intake import load_survey
 from blepos_edge.methods import geometry
 from blepos_edge.methods.autoencoder import NOISE_SCHEMES
 from blepos_edge.methods.trained import LEARNED_METHODS
 from blepos_edge.recording import Recording
-from blepos_edge.site import Site, load_site
+from blepos_edge.site import Site
 from blepos_edge.surveys import THIN_M, thin_places, without_anchors
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_site(parser)
     options.add_surveys(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the model file to write")
+    outputs.add_force(parser)
     parser.add_argument("--method", choices=list(LEARNED_METHODS), default="fusion", help="(default: %(default)s)")
     options.add_seed(parser, "the training")
     parser.add_argument(
@@ -90,8 +92,9 @@ def _print_thin_places(site: Site, surveys: List[Recording]) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    site = load_site(args.site)
-    refuse_overwrite(args.out, args.site, *args.surveys)
+    site = options.site(args)
+    outputs.refuse_inputs(args.out, [args.site, *args.surveys, *outputs.files_named_by(site)])
+    outputs.refuse_loss(args, "model", outputs.is_model)
     site, surveys = _load(site, args)
     options.need_extra(
         "train", "torch", "onnx", otherwise=". Train on a workstation, and copy the model to the Jetson."
@@ -99,7 +102,7 @@ def main(args: argparse.Namespace) -> None:
     from blepos_edge.training.train import train
 
     with replacing(args.out) as file:  # opened first, so that a bad name shows before the wait
-        outcome = train(_trainer(site, args), surveys)
+        outcome = train(site, surveys, functools.partial(_trainer, args=args))
         file.write(outcome.onnx_bytes)
     rows = ((args.method, outcome.held_out), (geometry.NAME, outcome.held_out_by_geometry))
     print_table([{"held-out error": name, **scores.summary()} for name, scores in rows], "held-out error")

@@ -13,6 +13,8 @@ from blepos_edge.doctor.brltty import taken_adapters
 from blepos_edge.errors import UserError
 from blepos_edge.inference.model import load_model
 from blepos_edge.mqtt.connection import Connection
+from blepos_edge.mqtt.echoes import describe_refusal
+from blepos_edge.mqtt.messages import Topics
 from blepos_edge.pipeline import Pipeline
 from blepos_edge.receivers.hub import Hub
 from blepos_edge.receivers.status import IDLE, STREAMING, Status
@@ -21,7 +23,7 @@ from blepos_edge.site import Site, Tag, TagList
 
 OK, NOTE, FAIL = "ok", "note", "FAIL"
 MAX_HEARD, MAX_SHOWN = 5000, 20
-CONNECT_LIMIT_S = 6.0
+CONNECT_LIMIT_S, ECHO_LIMIT_S = 6.0, 3.0
 
 _WHY_NO_TAGS = {
     "ublox": "It hears only tags in the namespace NINA-B4TAG unless AT+UDFFILT says otherwise, "
@@ -181,9 +183,24 @@ def check_broker(site: Site) -> Iterator[Finding]:
     with contextlib.closing(connection):
         connection.start()
         if connection.wait_until_up(CONNECT_LIMIT_S):
-            yield Finding(OK, f"broker {connection.address}: connected")
+            problem = _try_publishing(site, connection)
         else:
-            yield Finding(
-                FAIL,
-                f"broker {connection.address}: {connection.problem or 'no answer. Check host and port under [mqtt]'}",
-            )
+            problem = connection.problem or "no answer. Check host and port under [mqtt]"
+        yield Finding(FAIL if problem else OK, f"broker {connection.address}: {problem or 'connected, and publishing'}")
+
+
+def _try_publishing(site: Site, connection: Connection) -> Optional[str]:
+    """On a topic beside each group of the daemon's, so that no subscriber takes the trial for the daemon's word."""
+    root = Topics(site).root
+    groups = {f"{root}/#": root, f"{root}/tags/#": f"{root}/tags/doctor"}
+    if site.home_assistant:
+        devices = f"{site.home_assistant.discovery_prefix}/device"
+        groups[f"{devices}/#"] = f"{devices}/blepos_{site.name}"
+    waiting = {f"{parent}/trial": group for group, parent in groups.items()}
+    for topic in list(waiting):
+        connection.subscribe(topic, lambda message: waiting.__delitem__(message.topic))
+        connection.client.publish(topic, "{}")
+    give_up_s = time.monotonic() + ECHO_LIMIT_S
+    while waiting and time.monotonic() < give_up_s:
+        time.sleep(0.01)
+    return describe_refusal(list(waiting.copy().values())) if waiting else None

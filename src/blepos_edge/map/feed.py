@@ -9,12 +9,11 @@ from typing import Any, Dict, List, Optional, Tuple
 from paho.mqtt.client import MQTTMessage
 
 from blepos_edge.mqtt.connection import Connection
-from blepos_edge.mqtt.messages import ONLINE, Topics
+from blepos_edge.mqtt.messages import ALIVE, ALIVE_FOR_S, HEARTBEAT_S, ONLINE, Topics
 from blepos_edge.site import Site
 
 MAX_TAGS, MAX_TEXT, MAX_PAYLOAD_BYTES = 8192, 300, 200_000
 FORGET_AFTER_S = 600.0
-MISSED_HEALTHS = 3  # after which the daemon counts as hung
 
 
 def _text(value: Any) -> Optional[str]:
@@ -29,15 +28,17 @@ def _number(value: Any) -> float:
 
 class Feed:
     def __init__(self, site: Site) -> None:
-        self._site, self.connection = site, Connection(site.mqtt)
+        self.connection = Connection(site.mqtt)
         self.dropped_count = 0  # messages that were malformed, or about a tag too many
         self._lock = threading.Lock()
         self._tags: Dict[str, Tuple[float, list]] = {}  # when its position arrived, and the position
         self._online: Optional[bool] = None
         self._health: Dict[str, Any] = {}
-        self._heard_s = time.monotonic()  # from the daemon
+        self._heard_s = time.monotonic()  # from the daemon; or, if it is not known to be alive, from the broker
+        self._alive = False  # whether the daemon has spoken since the broker sent what it had retained
         topics = Topics(site)
         self.connection.subscribe(topics.status, self._take_status)
+        self.connection.subscribe(topics.alive, self._take_alive)
         for topic, take in ((topics.position("+"), self._take_position), (topics.health, self._take_health)):
             self.connection.subscribe(topic, lambda message, take=take: self._take(take, message))  # type: ignore[misc]
 
@@ -58,7 +59,11 @@ class Feed:
             return f"The broker at {self.connection.address} is down: {self.connection.problem or 'no answer yet'}."
         if not self._online:
             return "The daemon is down. Start it with: sudo systemctl start blepos-edge"
-        if now_s - self._heard_s > MISSED_HEALTHS * self._site.mqtt.health_every_s + 1:
+        if not self._alive and now_s - self._heard_s < 2 * HEARTBEAT_S:
+            return "Waiting for a sign of life from the daemon."
+        if not self._alive:
+            return "The daemon is down, though the broker still holds online. That happens after a power cut."
+        if now_s - self._heard_s > ALIVE_FOR_S:
             return "Nothing is coming from the daemon. It or the broker may be frozen."
         return None
 
@@ -70,6 +75,14 @@ class Feed:
 
     def _take_status(self, message: MQTTMessage) -> None:
         self._online, self._heard_s = message.payload == ONLINE.encode(), time.monotonic()
+        self._alive = not message.retain
+
+    def _take_alive(self, message: MQTTMessage) -> None:
+        if message.payload == ALIVE.encode():
+            self._note_life()
+
+    def _note_life(self) -> None:
+        self._alive, self._heard_s = True, time.monotonic()
 
     def _take_position(self, position: Dict[str, Any]) -> None:
         tag = _text(position["tag"])
@@ -81,7 +94,7 @@ class Feed:
             if not tag or (len(self._tags) >= MAX_TAGS and tag not in self._tags):
                 raise ValueError(tag)
             self._tags[tag] = (time.monotonic(), place)
-        self._heard_s = time.monotonic()
+        self._note_life()
 
     def _take_health(self, health: Dict[str, Any]) -> None:
         """Sum the receivers up by anchor: its state is that of its worst."""
@@ -104,4 +117,4 @@ class Feed:
             "anchors": anchors,
             **{key: _text(health.get(key)) for key in ("method", "backend", "model_error")},
         }
-        self._heard_s = time.monotonic()
+        self._note_life()

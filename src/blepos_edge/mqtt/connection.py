@@ -5,7 +5,7 @@ import socket
 import ssl
 import sys
 import time
-from typing import Any, Callable, Dict, Optional
+from typing import Any, Callable, Dict, List, Optional
 
 import paho.mqtt.client as paho
 
@@ -40,6 +40,11 @@ def new_client(client_id: str = "") -> paho.Client:
     return _Client(client_id=client_id)
 
 
+def _call_each(handlers: List[Handler], message: paho.MQTTMessage) -> None:
+    for handler in handlers:
+        handler(message)
+
+
 def _password(settings: Mqtt) -> Optional[str]:
     try:
         return settings.password_file.read_text(encoding="utf-8-sig").rstrip("\r\n") if settings.password_file else None
@@ -72,7 +77,7 @@ class Connection:
         self.up = False
         self.problem: Optional[str] = None  # why it is down, with the remedy
         self.session = 0  # counts the connections made
-        self._subscriptions: Dict[str, Handler] = {}
+        self._subscriptions: Dict[str, List[Handler]] = {}
         self._closing = self._explained = False
         self._up_s, self._brief_count = 0.0, 0
         client = self.client = new_client(client_id)
@@ -86,9 +91,13 @@ class Connection:
             client.tls_set_context(_tls_context(settings))
 
     def subscribe(self, topic: str, handler: Handler) -> None:
-        """Call it before `start`. The subscription is renewed with every connection."""
-        self._subscriptions[topic] = handler
-        self.client.message_callback_add(topic, lambda _client, _data, message: handler(message))
+        """The subscription is renewed with every connection. A topic can have several handlers."""
+        handlers = self._subscriptions.setdefault(topic, [])
+        handlers.append(handler)
+        if len(handlers) == 1:
+            self.client.message_callback_add(topic, lambda _client, _data, message: _call_each(handlers, message))
+            if self.up:
+                self.client.subscribe(topic)
 
     def start(self) -> None:
         self.client.connect_async(self._settings.host, self._settings.port, self._settings.keepalive_s)
@@ -117,7 +126,7 @@ class Connection:
             return self._down(
                 f"it refused the login ({why}). Check username and password_file under [mqtt]", SLOW_RETRY_S
             )
-        for topic in self._subscriptions:
+        for topic in list(self._subscriptions):
             self.client.subscribe(topic)
         self.session += 1
         self.up, self._up_s = True, time.monotonic()

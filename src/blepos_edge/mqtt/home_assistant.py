@@ -133,10 +133,14 @@ class Discovery:
         for entity in entities.values():
             if "json_attributes_template" in entity:
                 entity["json_attributes_topic"] = state_topic
+        alive = {
+            "topic": self._topics.alive,
+            "value_template": _template("'online' if value_json.alive else 'offline'"),
+        }
         config = {
             "device": {"identifiers": [device_id], **device},
             "origin": {"name": "blepos-edge", "sw_version": __version__},
-            "availability": [{"topic": self._topics.status}, *conditions],
+            "availability": [{"topic": self._topics.status}, alive, *conditions],
             "availability_mode": "all",
             "state_topic": state_topic,
             "components": entities,

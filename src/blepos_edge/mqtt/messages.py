@@ -11,6 +11,9 @@ from blepos_edge.site import Site
 from blepos_edge.tracking.presence import State
 
 ONLINE, OFFLINE = "online", "offline"
+ALIVE, NOT_ALIVE = '{"alive": true}', '{"alive": false}'
+HEARTBEAT_S = 2.0  # how often the daemon says that it is alive
+ALIVE_FOR_S = 10.0  # how long that may be believed
 
 # A template is five times quicker than json.dumps. Site, tag and method names need no escaping; zone names do.
 _POSITION = (
@@ -24,6 +27,7 @@ class Topics:
     def __init__(self, site: Site) -> None:
         self.root = f"{site.mqtt.topic_prefix}/{site.name}"
         self.status, self.health = f"{self.root}/status", f"{self.root}/health"
+        self.alive = f"{self.root}/alive"
         self.daemon_summary = f"{self.root}/summary"
 
     def position(self, tag: str) -> str:

@@ -5,12 +5,13 @@ import contextlib
 import logging
 import math
 import time
-from typing import Any, Deque, Optional, Sequence
+from typing import Any, Deque, List, Optional, Sequence
 
 from paho.mqtt.client import MQTTMessage, MQTTMessageInfo
 
 from blepos_edge.mqtt.connection import Connection
-from blepos_edge.mqtt.messages import OFFLINE, ONLINE, Topics
+from blepos_edge.mqtt.echoes import Echoes, describe_refusal
+from blepos_edge.mqtt.messages import ALIVE, HEARTBEAT_S, NOT_ALIVE, OFFLINE, ONLINE, Topics
 from blepos_edge.site import Site
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,10 @@ class Publisher:
         self._client.on_unsubscribe = self._note_caught_up
         self._session = 0
         self._asked_s, self._behind = math.inf, False  # when the broker was asked to confirm, if it has not yet
+        self._confirmed_s = -math.inf  # it has handled all that was sent by then
+        self._echoes = Echoes(self.connection)
+        self._refused: List[str] = []  # topics whose messages it drops
+        self._beat_s = -math.inf  # when this connection last said that it is alive
         self._retained = {self.topics.status: ONLINE}  # all that the broker should hold
         self._due: "collections.OrderedDict[str, None]" = collections.OrderedDict()
         self._unacknowledged: Deque[MQTTMessageInfo] = collections.deque()
@@ -61,8 +66,13 @@ class Publisher:
                 if farewell.is_published():
                     self.connection.close()
 
+    @property
+    def problem(self) -> Optional[str]:
+        """Why a broker that is connected does not pass messages on, with the remedy."""
+        return describe_refusal(self._refused) if self._refused else None
+
     def send(self, topics: Sequence[str], payloads: Sequence[str]) -> None:
-        """Publish at QoS 0 now, or not at all.
+        """Publish on topics of one kind, at QoS 0: now, or not at all.
 
         QoS 0 has no acknowledgement, and buffers would hide a frozen broker for minutes and then deliver a stale burst.
         So a burst is followed by an UNSUBSCRIBE that changes nothing, whose answer shows how far the broker is.
@@ -77,11 +87,12 @@ class Publisher:
         if behind or not self.connection.up:
             self.unsent_count += len(payloads)
             return
+        self._echoes.expect(topics, now_s)
         for topic, payload in zip(topics, payloads):
             self._client.publish(topic, payload)
         if self._asked_s == math.inf:
             self._asked_s = now_s
-            self._client.unsubscribe(self.topics.health)
+            self._client.unsubscribe(self.topics.root)
 
     def retain(self, topic: str, payload: Optional[str]) -> None:
         """Have the broker hold a payload from the next `flush` on, across its restarts too. None clears the topic."""
@@ -100,6 +111,7 @@ class Publisher:
         if not self.connection.up:
             return
         self._follow_session()
+        now_s = time.monotonic()
         if self._status_is_wrong:
             self._status_is_wrong, self._due[self.topics.status] = False, None
         while self._unacknowledged and _is_settled(self._unacknowledged[0]):
@@ -108,7 +120,11 @@ class Publisher:
             topic = self._leftovers.popleft() if self._leftovers else None
             if topic not in self._retained:
                 topic = topic or self._due.popitem(last=False)[0]
+                if topic in self._retained:
+                    self._echoes.expect([topic], now_s)
                 self._unacknowledged.append(self._client.publish(topic, self._retained.get(topic), qos=1, retain=True))
+        self._beat(now_s)
+        self._follow_refusals()
 
     def note_retained(self, message: MQTTMessage) -> None:
         """Have a topic that an earlier run left on the broker cleared, unless this run retains it too."""
@@ -118,9 +134,36 @@ class Publisher:
     def _follow_session(self) -> None:
         if self._session != self.connection.session:
             self._session, self._asked_s, self._behind = self.connection.session, math.inf, False
+            self._echoes.forget()
+            self._beat_s = -math.inf
+            self._client.publish(self.topics.alive, NOT_ALIVE, retain=True)
+            self.resend()
+
+    def _beat(self, now_s: float) -> None:
+        """`alive` is retained as false, and said to be true only in passing.
+
+        A broker that loses power brings back what it had retained, and sends no will. So whoever subscribes starts from
+        false, and only a daemon that runs can change that. It first brings the retained states up to date.
+        """
+        catching_up = self._beat_s == -math.inf and self._due
+        if now_s - self._beat_s >= HEARTBEAT_S and not catching_up:
+            self._beat_s = now_s
+            self.send([self.topics.alive], [ALIVE])
+
+    def _follow_refusals(self) -> None:
+        refused, earlier = self._echoes.missing(self._confirmed_s), self._refused
+        self._refused = refused
+        if set(refused) - set(earlier):
+            log.error("broker %s: %s", self.connection.address, self.problem)
+        elif refused != earlier:  # the list has changed, so every topic gets another chance
+            log.info("broker %s: it passes messages on again", self.connection.address)
+            self._refused = []
+            self._echoes.forget()
             self.resend()
 
     def _note_caught_up(self, *_: Any) -> None:
+        if self._asked_s < math.inf:
+            self._confirmed_s = self._asked_s
         self._asked_s = math.inf
 
     def _note_status(self, message: MQTTMessage) -> None:

@@ -1,5 +1,6 @@
 """The hub: owns every receiver's port, and hands out the listed tags' reports a window at a time."""
 
+import resource
 import select
 import threading
 import time
@@ -7,9 +8,10 @@ from typing import Any, Dict, List
 
 import numpy as np
 
+from blepos_edge.errors import UserError
 from blepos_edge.gate import Gate
 from blepos_edge.receivers.link import Link
-from blepos_edge.receivers.port import SETTLE_S, Port
+from blepos_edge.receivers.port import OPENING_FILES, SETTLE_S, Port
 from blepos_edge.receivers.status import STARTING, STREAMING, SWAPPED, WORKING, Status
 from blepos_edge.reports import Reports, join_reports
 from blepos_edge.site import Site
@@ -17,13 +19,30 @@ from blepos_edge.site import Site
 READ_PAUSE_S = 0.006  # reads in bulk are cheap, and 1 Mbaud takes 41 ms to fill a tty's buffer
 IDLE_POLL_S = 0.2
 STALL_S = 0.5  # ports unread for this long mean that the whole process was held up
+OTHER_FILES = 64  # the broker, the GPU, caches and libraries
 MAX_AGE_S = 0.4  # an older report could not be in a position within 500 ms
 
 
-class Hub:
-    """A thread only moves bytes out of the ports, so that a busy window loses none. `collect` decodes them in bulk."""
+def _allow_open_files(port_count: int) -> None:
+    needed = port_count + OPENING_FILES + OTHER_FILES
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard < needed:
+        raise UserError(
+            f"{port_count} receivers need {needed} open files, and the limit is {hard}. "
+            "Raise it with `ulimit -n`, or with LimitNOFILE in the service's unit."
+        )
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, needed), hard))
 
-    def __init__(self, site: Site) -> None:
+
+class Hub:
+    """A thread only moves bytes out of the ports, so that a busy window loses none. `collect` decodes them in bulk.
+
+    max_age_s: `collect` drops reports that have waited longer. Those of unknown age are always dropped.
+    """
+
+    def __init__(self, site: Site, max_age_s: float = MAX_AGE_S) -> None:
+        _allow_open_files(len(site.receivers))
+        self._max_age_s = max_age_s
         self.links = [Link(receiver, site) for receiver in site.receivers]
         self.statuses = [Status(link) for link in self.links]
         self.longest_read_gap_s = 0.0  # between reads while bytes were flowing; its reader resets it
@@ -91,7 +110,7 @@ class Hub:
         reports = join_reports(parts)
         if not reports.size:
             return reports
-        fresh = reports.time_s >= now_s - MAX_AGE_S
+        fresh = reports.time_s > now_s - self._max_age_s
         self._stale_count += reports.size - int(np.count_nonzero(fresh))
         kept = np.flatnonzero(self._gate.screen(reports) & fresh)
         return reports.take(kept[np.argsort(reports.time_s[kept], kind="stable")])

@@ -9,7 +9,7 @@ import os
 import termios
 import threading
 import time
-from typing import Deque, List, NamedTuple, Optional, Tuple
+from typing import Deque, Iterator, List, NamedTuple, Optional, Tuple
 
 import serial
 
@@ -17,6 +17,9 @@ RETRY_S = 0.5
 SETTLE_S = 0.3  # what comes first after opening, or after a stall, lay in a buffer for an unknown time
 STALE = -math.inf  # the arrival time given to such bytes
 MAX_BACKLOG_BYTES = 400_000  # four seconds of a 1 Mbaud link
+MAX_OPENING = 16  # devices that are opened at one time
+OPENING_FILES = 5 * MAX_OPENING  # which pyserial holds meanwhile
+_opening = threading.BoundedSemaphore(MAX_OPENING)
 _TTY_BUFFER_BYTES = 4000  # a read as long as this has probably left more behind
 
 # Unlike os.read, calls through this keep the GIL. The reads never block, and in a busy window winning the GIL back
@@ -116,21 +119,39 @@ class Port:
             parts.append(self._buffer[:count])  # type: ignore[arg-type]
         return b"".join(parts)
 
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[int]:
+        """The port's descriptor, which is all that stays open.
+
+        pyserial keeps four more for each device. With 256 ports, the broker's socket would then get a number above
+        1,023, which paho's select() cannot take.
+        """
+        if self.name.startswith("socket://"):
+            with serial.serial_for_url(self.name, timeout=0) as bridge:
+                yield bridge.fileno()
+            return
+        with _opening, serial.Serial(
+            self.name, self.baud, rtscts=self._flow_control, timeout=0, exclusive=True
+        ) as port:
+            fd = os.dup(port.fileno())  # the settings and the lock stay with the copy
+        try:
+            yield fd
+        finally:
+            with contextlib.suppress(termios.error):
+                termios.tcflush(fd, termios.TCOFLUSH)  # or closing would wait 30 s for a board that holds CTS low
+            os.close(fd)
+
     def _keep_open(self) -> None:
         while not self._closing.is_set():
             try:
-                with serial.serial_for_url(
-                    self.name, self.baud, rtscts=self._flow_control, timeout=0, exclusive=True
-                ) as port:
+                with self._opened() as fd:
                     with self._lock:
                         self.take()
                         self._hung_up.clear()
                         self._opening += 1
-                        self.fd, self.problem, self.fresh_from_s = port.fileno(), None, time.monotonic() + SETTLE_S
+                        self.fd, self.problem, self.fresh_from_s = fd, None, time.monotonic() + SETTLE_S
                     if not self._closing.is_set():
                         self._hung_up.wait()
-                    with contextlib.suppress(OSError, termios.error):
-                        port.reset_output_buffer()  # or closing would wait 30 s for a board that holds CTS low
             except (OSError, ValueError, termios.error) as error:
                 self.hang_up(
                     _REMEDIES.get(

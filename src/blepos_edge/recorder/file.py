@@ -1,123 +1,42 @@
-"""A recording that is being written. Whatever ends the program, the rows that were flushed stay whole."""
+"""The file of a recording that is being written. Whatever ends the program, the rows that were appended stay whole."""
 
+import collections
 import contextlib
-import fcntl
 import gzip
+import io
+import logging
 import os
+import shutil
 import zlib
 from pathlib import Path
-from typing import Any, Callable, Iterator, List, Optional, Sequence
-
-import numpy as np
+from typing import IO, Any, Callable, Deque, Iterator, Optional, Sequence
 
 from blepos_edge.errors import UserError
-from blepos_edge.files import replacing
-from blepos_edge.recording import COLUMNS, HEADER, Recording, format_rows, join_recordings, load_recording
+from blepos_edge.files import free_name_beside, replacing
+from blepos_edge.recording import COLUMNS, CUT_CONTEXT_ROWS, HEADER, Recording, is_compressed, load_recording, seems_cut
 
-RESUME_GAP_S = 60.0  # long enough for every filter to start afresh
+log = logging.getLogger(__name__)
+
+BLOCK_BYTES = 1 << 20
 
 
-class GrowingRecording:
-    """An existing file is continued, after a gap in its time. `earlier` is what it held."""
+class RecordingFile:
+    """Every call waits for the disk. An existing file is continued, and `earlier` is what it held."""
 
     def __init__(self, path: Path, anchor_ids: Sequence[str]) -> None:
-        self.path, self._anchor_ids = path, anchor_ids
-        self._compressed = path.suffix.lower() == ".gz"
-        self.earlier: Optional[Recording] = None
-        self.row_count = 0
-        self._shift_s: Optional[float] = None  # from the receivers' clock to the file's
-        self._waiting: List[Recording] = []
-        self._since_mark: Optional[List[Recording]] = None
-        self._mark_bytes = 0
+        self.path = path
         self._open()
-        self._next_s = self._continue()
+        self.earlier: Optional[Recording] = load_recording(path, anchor_ids) if self._prepare() else None
 
-    def __enter__(self) -> "GrowingRecording":
-        return self
+    def close(self) -> None:
+        self._file.close()
 
-    def __exit__(self, *_: Any) -> None:
-        with self._file:
-            self.flush()
+    def size(self) -> int:
+        """A place between two rows, from which `rewrite` can begin."""
+        return self._file.seek(0, os.SEEK_END)
 
-    def add(self, part: Recording) -> None:
-        if part.reports.size:
-            self._shift_s = self._next_s - part.reports.time_s[0] if self._shift_s is None else self._shift_s
-            self._waiting.append(part)
-            self.row_count += part.reports.size
-
-    def flush(self) -> None:
-        parts, self._waiting = self._waiting, []
-        if parts:
-            self._append(self._encode(join_recordings(parts)))
-            if self._since_mark is not None:
-                self._since_mark += parts
-
-    def mark(self) -> None:
-        """Begin a stretch whose truth will be known only at its end."""
-        self.flush()
-        self._since_mark, self._mark_bytes = [], self._file.seek(0, os.SEEK_END)
-
-    def revise(self, truth_of: Callable[[Recording], np.ndarray]) -> None:
-        """Write the rows since the mark again, with their truth, into a copy that then takes the file's place."""
-        self.flush()
-        parts, self._since_mark = self._since_mark, None
-        if parts:
-            stretch = join_recordings(parts)
-            self._replace(self._mark_bytes, self._encode(stretch._replace(truth_m=truth_of(stretch))))
-
-    def _open(self) -> None:
-        try:
-            self._file = self.path.open("a+b", buffering=0)
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise UserError(
-                f"{self.path}: another `blepos record` is writing it. Stop that, or choose another file."
-            ) from error
-        except OSError as error:
-            raise UserError(
-                f"{self.path}: cannot write it: {error.strerror}. Choose a folder that exists and is writable."
-            ) from error
-
-    def _continue(self) -> float:
-        """Make the file ready for more rows, and return the time of the next one."""
-        lines = list(self._lines())
-        if not lines and not self._file.seek(0, os.SEEK_END):
-            self._append(self._pack(HEADER + "\n"))
-            return 0.0
-        if not lines or lines[0].strip() != HEADER:
-            raise UserError(
-                f"{self.path}: it does not begin with {HEADER}, so it cannot be continued. Choose another file."
-            )
-        if not lines[-1].endswith("\n"):  # cut off by a power failure, or saved by an editor
-            lines[-1] = lines[-1] + "\n" if lines[-1].count(",") == len(COLUMNS) - 1 else ""
-            self._replace(0, self._pack("".join(lines)))
-        if not "".join(lines[1:]).strip():
-            return 0.0
-        self.earlier = load_recording(self.path, self._anchor_ids)
-        return float(self.earlier.reports.time_s[-1]) + RESUME_GAP_S
-
-    def _lines(self) -> Iterator[str]:
-        """Its lines; the last is without a newline if the file was cut off."""
-        opener: Any = gzip.open if self._compressed else open
-        try:
-            with opener(str(self.path), "rt", encoding="utf-8-sig", newline="") as file:
-                yield from file
-        except EOFError:
-            yield ""
-        except (OSError, UnicodeDecodeError, zlib.error) as error:
-            raise UserError(
-                f"{self.path}: it is no recording that can be continued ({error}). Choose another file."
-            ) from error
-
-    def _encode(self, part: Recording) -> bytes:
-        shifted = part.reports._replace(time_s=part.reports.time_s + (self._shift_s or 0.0))
-        return self._pack(format_rows(part._replace(reports=shifted), self._anchor_ids))
-
-    def _pack(self, text: str) -> bytes:
-        return gzip.compress(text.encode()) if self._compressed else text.encode()  # gzip members can follow each other
-
-    def _append(self, data: bytes) -> None:
-        size = self._file.seek(0, os.SEEK_END)
+    def append(self, text: str) -> None:
+        data, size = self._pack(text), self.size()
         try:
             while data:
                 data = data[self._file.write(data) :]
@@ -128,9 +47,89 @@ class GrowingRecording:
             raise UserError(
                 f"{self.path}: cannot write more: {error.strerror}. The rows so far are safe; make room to go on."
             ) from error
+        self._keep_a_name()
 
-    def _replace(self, kept_bytes: int, ending: bytes) -> None:
+    def rewrite(self, start: int, change: Callable[[str], str]) -> None:
+        """Put each line from byte `start` on through `change`, in a copy that then takes the file's place."""
+        self._keep_a_name()
         with replacing(self.path) as draft:
-            draft.write(os.pread(self._file.fileno(), kept_bytes, 0) + ending)
+            for at in range(0, start, BLOCK_BYTES):
+                draft.write(os.pread(self._file.fileno(), min(BLOCK_BYTES, start - at), at))
+            with contextlib.ExitStack() as stack:
+                out: Any = draft
+                if is_compressed(self.path):
+                    out = stack.enter_context(gzip.GzipFile("", "wb", 6, draft))
+                out.writelines(change(line).encode() for line in self._lines(start))
         self._file.close()
         self._open()
+
+    def _open(self) -> None:
+        try:
+            self._file = self.path.open("a+b", buffering=0)
+        except OSError as error:
+            raise UserError(
+                f"{self.path}: cannot write it: {error.strerror}. Choose a folder that exists and is writable."
+            ) from error
+
+    def _keep_a_name(self) -> None:
+        """Once an editor has replaced the file, or it was removed, the rows would go where nobody can open them."""
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.samestat(self.path.stat(), os.fstat(self._file.fileno())):
+                return
+        rescued = free_name_beside(self.path, "rescued")
+        with replacing(rescued, copy_of=Path(f"/proc/self/fd/{self._file.fileno()}")) as draft, self._file:
+            self._file.seek(0)
+            shutil.copyfileobj(self._file, draft)
+        log.warning("%s was replaced or removed meanwhile. The whole recording goes on in %s", self.path, rescued)
+        self.path = rescued
+        self._open()
+
+    def _prepare(self) -> bool:
+        """Make the file ready for more rows, and return whether it has any."""
+        if not self.size():
+            self.append(HEADER + "\n")
+            return False
+        lines = self._lines(0)
+        ending: Deque[str] = collections.deque([next(lines, "")], CUT_CONTEXT_ROWS + 1)
+        if ending[0].strip() != HEADER:
+            raise UserError(
+                f"{self.path}: it does not begin with {HEADER}, so it cannot be continued. Choose another file."
+            )
+        row_count = 0
+        for line in lines:
+            ending.append(line)
+            row_count += bool(line.strip())
+        if not ending[-1].endswith("\n"):  # cut off by a power failure, or saved by an editor
+            cut = self._is_cut(ending.pop(), ending)
+            row_count -= cut
+            self.rewrite(
+                0, lambda line: line if line.endswith(("\n", "\r")) else "" if cut or not line else line + "\n"
+            )
+        return row_count > 0
+
+    def _is_cut(self, line: str, lines_above: Sequence[str]) -> bool:
+        cells = line.split(",")
+        above = [other.split(",")[-1] for other in lines_above if other.strip() != HEADER]
+        cut = bool(line.strip()) and (len(cells) < len(COLUMNS) or seems_cut(cells[-1], above))
+        if cut:
+            log.warning("%s: its last line looks cut off, and is left out: %s", self.path, line[:200])
+        return cut
+
+    def _lines(self, start: int) -> Iterator[str]:
+        """The lines from byte `start` on. The last is without a newline if the file was cut off."""
+        try:
+            with open(os.dup(self._file.fileno()), "rb") as raw:
+                raw.seek(start)
+                packed: IO[bytes] = gzip.GzipFile(fileobj=raw) if is_compressed(self.path) else raw  # type: ignore
+                yield from io.TextIOWrapper(packed, encoding="utf-8-sig", newline="")
+        except EOFError:
+            yield ""
+        except (OSError, UnicodeDecodeError, zlib.error) as error:
+            raise UserError(
+                f"{self.path}: it is no recording that can be continued ({error}). Choose another file."
+            ) from error
+
+    def _pack(self, text: str) -> bytes:
+        return (
+            gzip.compress(text.encode()) if is_compressed(self.path) else text.encode()
+        )  # members can follow each other

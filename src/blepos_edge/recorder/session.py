@@ -1,24 +1,29 @@
 """Recording at a spot, along a path or over a grid, with the user at the keyboard."""
 
+import contextlib
 import math
 import os
-import select
 import sys
 import time
-from typing import Callable, List, Optional, Sequence
+from typing import Callable, Iterator, List, Optional, Sequence, Tuple
 
 import numpy as np
 
 from blepos_edge.receivers.hub import Hub
-from blepos_edge.recorder.file import GrowingRecording
+from blepos_edge.recorder.keyboard import Keyboard
+from blepos_edge.recorder.writer import Mark, Writer
 from blepos_edge.recording import Recording
-from blepos_edge.site import Site
+from blepos_edge.site import Site, Tag
 from blepos_edge.site.grid import Grid
 from blepos_edge.site.outline import depths_m
 
 TICK_S, FLUSH_S = 0.05, 0.5
 WALL_CLEARANCE_M = 0.2  # no spot is proposed nearer to the outline
 DONE_SHARE = 0.7  # of a spot's seconds that an earlier run must have, for it not to be proposed again
+SPEED_MARGIN = 3.0  # a leg at more than this times the tag's max_speed_m_s was not walked
+BOUNCE_S = 0.3  # an Enter this soon after the last answer is a doubled one
+LAST_CHANCE_S = 4.0  # to redo the last spot or leg, before the recording ends
+REDO, SKIP, QUIT = "r", "s", "q"
 
 
 class Stopped(Exception):
@@ -41,10 +46,11 @@ def show(place_m: np.ndarray) -> str:
 class Session:
     """Writes every listed tag's reports, with the truth for `tag_id` alone."""
 
-    def __init__(self, site: Site, hub: Hub, file: GrowingRecording, tag_id: Optional[bytes]) -> None:
-        self._site, self._hub, self._file, self._tag_id = site, hub, file, tag_id
+    def __init__(self, site: Site, hub: Hub, writer: Writer, tag_id: bytes = b"") -> None:
+        self._site, self._hub, self._writer, self._tag_id = site, hub, writer, tag_id
         self.counts = np.zeros(len(site.anchors), int)  # of the tag's reports, or of all if there is no tag
-        self._stopping, self._typed = False, b""
+        self._keyboard = Keyboard()
+        self._stopping = False
         self._flush_s = self._show_s = 0.0
         self._on_terminal = sys.stderr.isatty()
 
@@ -61,33 +67,86 @@ class Session:
 
     def walk(self, waypoints_m: Sequence[np.ndarray]) -> None:
         """The truth of each leg is interpolated between the moments at which Enter was pressed."""
-        self._ask(f"Hold the tag at {show(waypoints_m[0])}. Press Enter as you set off, and walk at an even pace.")
-        for index, (start_m, end_m) in enumerate(zip(waypoints_m, waypoints_m[1:])):
-            self._file.mark()
-            start_s = time.monotonic()
-            try:
-                self._ask(f"Walk straight to {show(end_m)} ({index + 2} of {len(waypoints_m)}), and press Enter there.")
-            except Stopped:
-                self.say(f"To walk the rest, record again with --path {' '.join(map(show, waypoints_m[index:]))}")
-                raise
-            self._finish_leg(np.array([start_m, end_m]), [start_s, time.monotonic()])
+        marks: List[Mark] = []  # where each finished leg begins in the file
+        self._set_off(waypoints_m, 0, may_bounce=False)
+        while True:
+            if len(marks) < len(waypoints_m) - 1:
+                mark, back = self._walk_leg(waypoints_m, len(marks))
+            elif self._wants_last_redone("leg"):
+                mark, back = None, 1
+            else:
+                return
+            if mark:
+                marks.append(mark)
+                continue
+            if back:
+                self._writer.erase_truth(marks.pop(), self._tag_id)
+            self._set_off(waypoints_m, len(marks), may_bounce=True)
+
+    def _set_off(self, waypoints_m: Sequence[np.ndarray], leg: int, may_bounce: bool) -> None:
+        with self._telling_the_rest(waypoints_m[leg:]):
+            prompt = f"Hold the tag at {show(waypoints_m[leg])}. Press Enter as you set off, and walk at an even pace."
+            self._ask(prompt, may_bounce=may_bounce)
+
+    @contextlib.contextmanager
+    def _telling_the_rest(self, rest_m: Sequence[np.ndarray]) -> Iterator[None]:
+        try:
+            yield
+        except Stopped:
+            self.say(f"To walk the rest, record again with --path {' '.join(map(show, rest_m))}")
+            raise
+
+    def _walk_leg(self, waypoints_m: Sequence[np.ndarray], leg: int) -> Tuple[Optional[Mark], int]:
+        """The leg's mark, once it is walked. Or none, and how many finished legs the user wants to go back."""
+        ends_m = np.array(waypoints_m[leg : leg + 2])
+        length_m = float(np.linalg.norm(ends_m[1] - ends_m[0]))
+        fastest_m_s = SPEED_MARGIN * (self._site.tags.find(self._tag_id) or Tag("")).max_speed_m_s
+        mark, start_s = self._writer.mark(), time.monotonic()
+        back = min(leg, 1)
+        while True:
+            goal = f"{show(ends_m[1])} ({leg + 2} of {len(waypoints_m)})"
+            redo = f"r and Enter starts again from {show(waypoints_m[leg - back])}."
+            with self._telling_the_rest(waypoints_m[leg:]):
+                if self._ask(f"Walk straight to {goal}, and press Enter there. {redo}", REDO) == REDO:
+                    return None, back
+            end_s = time.monotonic()
+            if end_s - start_s >= max(length_m / fastest_m_s, BOUNCE_S):
+                self._writer.set_truth(mark, self._tag_id, [start_s, end_s], ends_m)
+                return mark, 0
+            self.say(
+                f"That Enter is ignored: {length_m:.1f} m in {end_s - start_s:.1f} s is too fast for the tag's "
+                "max_speed_m_s. If it was a slip, walk on."
+            )
+            back = 0
 
     def tour(self, spots_m: Sequence[np.ndarray], seconds: float) -> None:
         """Lead the user to each spot that the file does not have yet."""
         left_m = [spot_m for spot_m in spots_m if self._seconds_at(spot_m) < DONE_SHARE * seconds]
         self.say(f"{len(left_m)} of {len(spots_m)} spots are left, for {seconds:g} s each.")
-        for number, spot_m in enumerate(left_m, 1):
-            answer = self._ask(
-                f"Spot {number} of {len(left_m)}: put the tag at {show(spot_m)}. Enter records, s skips, q ends."
-            )
-            if answer != "s":
+        marks: List[Mark] = []  # where each spot that was recorded or skipped begins in the file
+        answer = ""
+        while left_m:
+            number = len(marks)
+            if number < len(left_m):
+                choices = "Enter records, s skips, " + ("r redoes the last spot, " if marks else "") + "q ends."
+                prompt = f"Spot {number + 1} of {len(left_m)}: put the tag at {show(left_m[number])}. {choices}"
+                answer = self._ask(prompt, SKIP, REDO, may_bounce=bool(answer))
+            elif self._wants_last_redone("spot"):
+                answer = REDO
+            else:
+                return
+            if answer != REDO:
+                marks.append(self._writer.mark())
+            elif marks:
+                self._writer.erase_truth(marks.pop(), self._tag_id)
+            if not answer:
                 before = self.counts.sum()
-                self.stay(seconds, spot_m)
+                self.stay(seconds, left_m[number])
                 if self.counts.sum() == before:
                     self.say("No receiver heard the tag there. The next run will propose this spot again.")
 
     def _seconds_at(self, spot_m: np.ndarray) -> float:
-        earlier = self._file.earlier
+        earlier = self._writer.file.earlier
         if not earlier:
             return 0.0
         there = (earlier.reports.tag == self._tag_id) & (
@@ -96,28 +155,35 @@ class Session:
         steps_s = np.diff(earlier.reports.time_s[there])
         return float(steps_s[steps_s < 5].sum())
 
-    def _finish_leg(self, ends_m: np.ndarray, ends_s: List[float]) -> None:
-        def truth_of(leg: Recording) -> np.ndarray:
-            truth_m = np.column_stack([np.interp(leg.reports.time_s, ends_s, axis_m) for axis_m in ends_m.T])
-            return np.where((leg.reports.tag == self._tag_id)[:, None], truth_m, np.nan)
+    def _wants_last_redone(self, piece: str) -> bool:
+        prompt = f"That was the last {piece}. To redo it, press r and Enter within {LAST_CHANCE_S:g} s."
+        return self._ask(prompt, REDO, limit_s=LAST_CHANCE_S) == REDO
 
-        self._file.revise(truth_of)
+    def _ask(self, prompt: str, *letters: str, may_bounce: bool = False, limit_s: float = math.inf) -> str:
+        """Record without the truth until the user answers with Enter alone or with one of the letters.
 
-    def _ask(self, prompt: str) -> str:
-        """Record without the truth until the user ends a line, and return it."""
+        may_bounce: the last answer has only just been given, so a doubled Enter could still arrive.
+        limit_s: after this long, the answer is empty.
+        """
+        if may_bounce:
+            self.stay(BOUNCE_S)
+        self._keyboard.discard()
         self.say(prompt)
-        self._record(self._line_is_typed, None)
-        line, _, self._typed = self._typed.partition(b"\n")
-        answer = line.decode(errors="replace").strip().lower()
-        if answer == "q":
-            raise Stopped
-        return answer
+        end_s = time.monotonic() + limit_s
+        answers: List[str] = []
 
-    def _line_is_typed(self) -> bool:
-        if b"\n" not in self._typed and select.select([0], [], [], 0)[0]:
-            more = os.read(0, 1000)
-            self._typed, self._stopping = self._typed[-1000:] + more, self._stopping or not more
-        return b"\n" in self._typed
+        def answered() -> bool:
+            line = self._keyboard.line()
+            if line == QUIT or (line is None and self._keyboard.ended):
+                raise Stopped
+            if line is not None and line in ("", *letters):
+                answers.append(line)
+            elif line is not None:
+                self.say(f"That is none of the choices. {prompt}")
+            return bool(answers) or time.monotonic() >= end_s
+
+        self._record(answered, None)
+        return "".join(answers)
 
     def _record(self, done: Callable[[], bool], place_m: Optional[np.ndarray]) -> None:
         while not done():
@@ -126,14 +192,14 @@ class Session:
             time.sleep(TICK_S)
             reports = self._hub.collect()
             own = reports.tag == self._tag_id if self._tag_id else np.ones(reports.size, bool)
-            self._file.add(
+            self._writer.add(
                 Recording(reports, np.where(own[:, None], [math.nan] * 2 if place_m is None else place_m, np.nan))
             )
             self.counts += np.bincount(reports.anchor[own], minlength=len(self.counts))
             now_s = time.monotonic()
             if now_s >= self._flush_s:
                 self._flush_s = now_s + FLUSH_S
-                self._file.flush()
+                self._writer.flush()
             if now_s >= self._show_s:
                 self._show_s = now_s + (FLUSH_S if self._on_terminal else 5.0)
                 self._show_counts()

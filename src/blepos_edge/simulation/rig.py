@@ -39,7 +39,7 @@ class SimulatedPort:
         self._fds = board_end, host_end = pty.openpty()
         tty.setraw(host_end)
         os.set_blocking(board_end, False)
-        with contextlib.suppress(FileNotFoundError):
+        if self.link.is_symlink():
             self.link.unlink()  # left by a simulation that was killed
         self.link.symlink_to(os.ttyname(host_end))
 
@@ -95,7 +95,7 @@ class Rig:
         self.ports = [SimulatedPort(folder / f"port{number}") for number in range(len(document["receiver"]))]
         for receiver, port in zip(document["receiver"], self.ports):
             receiver["port"] = str(port.link)
-        with replacing(folder / "site.toml") as file:
+        with replacing(folder / "site.toml", copy_of=site_path) as file:
             file.write((self.FIRST_LINE + tomlkit.dumps(document)).encode())
         self.site = load_site(folder / "site.toml")
         self.boards = [BOARDS[each.protocol](each, number) for number, each in enumerate(self.site.receivers)]

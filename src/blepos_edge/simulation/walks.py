@@ -9,6 +9,7 @@ from blepos_edge.reports import RSSI, make_reports
 from blepos_edge.simulation.room import Room
 from blepos_edge.site import Site
 from blepos_edge.site.outline import depths_m, random_places
+from blepos_edge.site.patterns import example_id
 
 ADVERTISING_DELAY_S = 0.01  # Bluetooth adds up to this much to every interval, so no tag keeps in step with anything
 REST_SHARE, MEAN_REST_S = 0.3, 6.0  # how often a tag rests on reaching a waypoint, and for how long
@@ -45,9 +46,7 @@ def tag_ids(site: Site, count: int) -> List[bytes]:
     ids = list(site.tags.by_id)[:count]
     patterns = [tag.id for tag in site.tags if "*" in tag.id] or ["*"]
     for number in range(1, count - len(ids) + 1):
-        before, _, after = patterns[number % len(patterns)].partition("*")
-        after = after.replace("*", "")
-        ids.append((before + str(number).rjust(12 - len(before + after), "0") + after).encode())
+        ids.append(example_id(patterns[number % len(patterns)], number).encode())
     return ids
 
 
@@ -62,8 +61,7 @@ def walk(
 ) -> Iterator[Recording]:
     """The survey of tags that follow their routes for `seconds`, a stretch at a time; by default, long ones."""
     site, tag_count = room.site, len(ids)
-    listed = [site.tags.find(tag_id) for tag_id in ids]
-    heights_m = np.array([site.tag_height_m if not tag or tag.height_m is None else tag.height_m for tag in listed])
+    heights_m = np.array([site.height_of_m(tag_id) for tag_id in ids])
     jitter_s = min(ADVERTISING_DELAY_S, 0.5 / rate_hz)
     next_s = rng.uniform(0, 1 / rate_hz, tag_count)
     stretch_s = stretch_s or max(CHUNK_REPORTS / (tag_count * len(site.anchors)), 4) / rate_hz

@@ -12,6 +12,7 @@ import voluptuous
 from tomlkit.exceptions import TOMLKitError
 
 from blepos_edge.errors import UserError
+from blepos_edge.reports import UUID_DIGITS
 from blepos_edge.site.layout import Anchor, FloorPlan, HomeAssistant, Mqtt, Positioning, Receiver, Site, Zone
 from blepos_edge.site.schema import (
     ANGLES_OF_PROTOCOL,
@@ -91,6 +92,14 @@ def _suggest(word: str, known: Iterable[Any]) -> str:
     return f'Did you mean "{close[0]}"?' if close else f"Choose from: {', '.join(choices)}."
 
 
+def _is_broken_ibeacon(tag_id: str) -> bool:
+    uuid = re.match(UUID_DIGITS, tag_id.lower())
+    if not uuid or "*" in tag_id or re.fullmatch(r"[0-9a-f]{20}-[0-9a-f]{12}", tag_id):
+        return False
+    numbers = re.fullmatch(r"-(0|[1-9][0-9]*)-(0|[1-9][0-9]*)", tag_id[uuid.end() :])
+    return not numbers or max(map(int, numbers.groups())) > 0xFFFF
+
+
 def _title(kind: str, entry: Table, index: int = 0) -> str:
     called = entry.get(_TITLE_KEY[kind])
     return f'{kind} "{called}"' if isinstance(called, str) else f"{kind} number {index + 1}"
@@ -113,6 +122,7 @@ class _Checker:
         self._check_anchors()
         self._check_receivers()
         self._check_tags()
+        self._check_beacon_ids()
         self._check_mqtt(self.tables["mqtt"])
         self._check_unique("zone", "name")
 
@@ -240,6 +250,22 @@ class _Checker:
                 )
             elif tag.get("name") and tag["name"] in unnamed_ids:
                 self._complain("tag", tag, "name", "this is the id of another tag. Choose another name.")
+
+    def _check_beacon_ids(self) -> None:
+        """Refuse an id that begins like an iBeacon's, if no receiver could ever give it.
+
+        Only `text` receivers, recordings, keys and riders bring ids of the user's own.
+        """
+        receivers = self.entries["receiver"]
+        if not receivers or any(receiver.get("protocol") == "text" for receiver in receivers):
+            return
+        riders = {receiver.get("tag") for receiver in receivers}
+        for kind, key in (("tag", "id"), ("anchor", "beacon")):
+            for entry in self.entries[kind]:
+                given = entry.get(key) or ""
+                if "irk" not in entry and given not in riders and _is_broken_ibeacon(given):
+                    remedy = "Write <uuid>-<major>-<minor> with decimal numbers, or <namespace>-<instance>."
+                    self._complain(kind, entry, key, f"no beacon has an id of this form. {remedy}")
 
     def _check_mqtt(self, mqtt: Table) -> None:
         for key, needed in (("password_file", "username"), ("key_file", "cert_file")):

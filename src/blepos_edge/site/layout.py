@@ -34,6 +34,11 @@ class Anchor(NamedTuple):
         up = np.cross(right, forward)
         return np.array([forward, np.cos(roll) * right - np.sin(roll) * up, np.sin(roll) * right + np.cos(roll) * up])
 
+    def turn_from_deg(self, other: "Anchor") -> float:
+        """The angle of the one rotation that takes the other's orientation to this one's."""
+        cosine = (np.trace(self.axes.T @ other.axes) - 1) / 2
+        return float(np.degrees(np.arccos(np.clip(cosine, -1, 1))))
+
     def with_axes(self, axes: np.ndarray) -> "Anchor":
         """This anchor, turned to have these `axes`. Facing straight down or up, it keeps its roll."""
         forward, right, up = axes
@@ -120,6 +125,10 @@ class Site(NamedTuple):
     @property
     def anchor_ids(self) -> List[str]:
         return [anchor.id for anchor in self.anchors]
+
+    def height_of_m(self, tag_id: bytes) -> float:
+        tag = self.tags.find(tag_id)
+        return self.tag_height_m if not tag or tag.height_m is None else tag.height_m
 
 
 def area_m2(outline_m: np.ndarray) -> float:

@@ -7,8 +7,9 @@ from typing import Any, Callable, Dict, Tuple
 import numpy as np
 from voluptuous import Invalid, Required
 
+from blepos_edge.reports import canonical_id
 from blepos_edge.site.layout import area_m2
-from blepos_edge.site.tags import canonical_pattern
+from blepos_edge.site.patterns import canonical_pattern
 
 PROTOCOLS = ("ublox", "silabs", "ti-host-test", "hci", "text")
 ANGLE_CONVENTIONS = ("direct", "spherical", "polar")
@@ -84,7 +85,7 @@ port = text(
 
 def tag_id(value: Any) -> str:
     try:
-        return canonical_pattern(label(value))
+        return canonical_pattern(value) if "*" in label(value) else canonical_id(value)
     except ValueError as error:
         raise Invalid(f'{error}, found "{value}".\n  For example "CC:F9:57:97:00:01" or "CC:F9:*".') from error
 

@@ -1,33 +1,18 @@
 """The tags that a site lists, by id or by a pattern with *."""
 
-import fnmatch
 import re
 from typing import Iterator, List, NamedTuple, Optional, Sequence
 
-from blepos_edge.reports import MAX_ID_LENGTH, canonical_id
-
-_ADDRESS_PATTERN = re.compile(r"[0-9a-f*]{1,2}([-:. ][0-9a-f*]{1,3})+")
-_PATTERN = re.compile(r"[a-z0-9_*-]{1,%d}" % MAX_ID_LENGTH)
+from blepos_edge.reports import canonical_id
+from blepos_edge.site.patterns import to_regex
 
 
 class Tag(NamedTuple):
-    id: str  # spelt as by `canonical_pattern`
+    id: str  # spelt as by `canonical_id`, or with * as by `canonical_pattern`
     name: Optional[str] = None
     height_m: Optional[float] = None  # None: the site's tag_height_m
     max_speed_m_s: float = 1.5  # a brisk walk
     irk: Optional[bytes] = None  # the identity resolving key of a phone or watch; a secret
-
-
-def canonical_pattern(text: str) -> str:
-    """The one spelling of a listed id, which may hold *. Raises ValueError for one that can match no tag."""
-    if "*" not in text:
-        return canonical_id(text)
-    pattern = text.strip().lower()
-    if _ADDRESS_PATTERN.fullmatch(pattern):
-        pattern = re.sub(r"[-:. ]", "", pattern)
-    if not _PATTERN.fullmatch(pattern):
-        raise ValueError("expected part of an address or beacon id around the *")
-    return pattern
 
 
 class TagList:
@@ -37,7 +22,7 @@ class TagList:
         self._tags = tuple(tags)
         self.by_id = {tag.id.encode(): tag for tag in tags if "*" not in tag.id}
         self._by_pattern = [tag for tag in tags if "*" in tag.id]
-        choices = [f"(?P<entry{index}>{fnmatch.translate(tag.id)})" for index, tag in enumerate(self._by_pattern)]
+        choices = [f"(?P<entry{index}>{to_regex(tag.id)})" for index, tag in enumerate(self._by_pattern)]
         self._match = re.compile("|".join(choices).encode() or b"(?!)", re.IGNORECASE).match
 
     def __len__(self) -> int:

@@ -125,9 +125,10 @@ class CnnAttentionTrainer(Trainer):
             self.settings = {**filter_settings(site, parts), "covariance_m2": [0.1, 0.0, 0.1]}
         varied = [vary(part, len(site.anchors), self.rng) for part in list(parts) * copies_wanted(site, parts, COPIES)]
         method = CnnAttention(site.anchors, self.settings, len(parts) + len(varied))
-        filtered, truth_m, stretch, _ = examples(site, [*parts, *varied], method.filtered)
+        found = examples(site, [*parts, *varied], method.filtered)
+        filtered, truth_m = found.inputs, found.truth_m
         if first:
-            self.begin(method.vectors(filtered[stretch < len(parts)]), truth_m)
+            self.begin(method.vectors(filtered[found.stretch < len(parts)]), truth_m)
         self.learn(
             method.standardise(method.vectors(filtered)), truth_m, "training" if first else "training on everything"
         )

@@ -76,7 +76,8 @@ class Episodes:
         The method must have SIDE_BY_SIDE slots.
         """
         count, found = min(count, MAX_INPUT_VALUES / EXAMPLES_PER_EPISODE / method.input_size), []
-        for _ in trange(int(np.ceil(count / SIDE_BY_SIDE)), desc="simulating walks", unit="batch", mininterval=0.5):
+        batch_count = int(np.ceil(count / SIDE_BY_SIDE))
+        for _ in trange(batch_count, desc="simulating walks", unit="batch", mininterval=0.5, disable=None):
             history = History(SIDE_BY_SIDE, len(self._site.anchors))
             for step in self._play(SIDE_BY_SIDE):
                 inputs = method.inputs(history.add(step.slots, step.reports))

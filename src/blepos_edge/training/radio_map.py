@@ -34,7 +34,7 @@ class RadioMap(NamedTuple):
 
 def fit_radio_map(site: Site, readings: Examples) -> RadioMap:
     anchors = [fit.anchor for fit in calibrate(site, readings)]
-    residuals = radio.residuals(readings.inputs, radio.expected(anchors, readings.truth_m, site.tag_height_m))
+    residuals = radio.residuals(readings.inputs, radio.expected(anchors, readings.truth_m, readings.height_m))
     spot, spot_m = spot_numbers(readings.truth_m, SPOT_M), SPOT_M
     while spot.max() >= MAX_SPOTS:
         spot_m *= 1.25

@@ -45,7 +45,7 @@ class Trainer(abc.ABC):
         steps: int,
         batch_size: int,
     ) -> None:
-        """One cycle of the learning rate, up to the optimiser's own and down again, with a progress bar.
+        """One cycle of the learning rate, up to the optimiser's own and down again, with a progress bar on a terminal.
 
         loss_of: the loss of a batch, given the indices of its examples, which are drawn by their `chances`.
         """
@@ -56,7 +56,7 @@ class Trainer(abc.ABC):
         )
         batches = torch.from_numpy(self.rng.choice(len(chances), (steps, batch_size), p=chances / chances.sum()))
         self.network.train()
-        for batch in tqdm(batches, title, unit="step", mininterval=0.5):
+        for batch in tqdm(batches, title, unit="step", mininterval=0.5, disable=None):
             optimiser.zero_grad()
             loss_of(batch).backward()
             optimiser.step()

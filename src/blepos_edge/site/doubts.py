@@ -1,0 +1,63 @@
+"""What is allowed in a site file, but is most likely a slip."""
+
+import itertools
+from typing import Iterator, List
+
+import numpy as np
+
+from blepos_edge.site.layout import Site
+from blepos_edge.site.outline import depths_m, random_places
+
+SAME_PLACE_M = 0.02  # two boards cannot hang closer
+STEEP_DEG = 45.0  # an anchor that is pitched further faces the floor, or the ceiling
+TOUCHING_M = 0.001
+
+
+def doubts(site: Site) -> List[str]:
+    """Each in a sentence or two, with its remedy."""
+    return [*_zones_outside(site), *_anchors_at_one_place(site), *_tags_behind_anchors(site)]
+
+
+def _reaches_into(outline_m: np.ndarray, other_m: np.ndarray) -> bool:
+    """Whether some of an outline's corners, or of a sample of its area, lie inside another."""
+    if depths_m(other_m, outline_m).max() > TOUCHING_M:
+        return True
+    return bool(depths_m(other_m, random_places(outline_m, 1000, np.random.default_rng(0))).max() > TOUCHING_M)
+
+
+def _zones_outside(site: Site) -> Iterator[str]:
+    for zone in site.zones:
+        if not _reaches_into(zone.outline_m, site.outline_m) and not _reaches_into(site.outline_m, zone.outline_m):
+            yield (
+                f'zone "{zone.name}" lies wholly outside the site\'s outline, so no tag will ever be in it. '
+                "Check its corners, or widen site.outline_m."
+            )
+
+
+def _anchors_at_one_place(site: Site) -> Iterator[str]:
+    places_m = np.array([anchor.position_m for anchor in site.anchors])
+    together = np.linalg.norm(places_m[:, None] - places_m, axis=2) < SAME_PLACE_M
+    for index, row in enumerate(together):
+        if row.sum() > 1 and row.argmax() == index:
+            names = " and ".join(f'"{anchor_id}"' for anchor_id in itertools.compress(site.anchor_ids, row))
+            yield (
+                f"anchors {names} are at the same place. If one was copied, correct its position_m; "
+                "two boards at one place can share an anchor."
+            )
+
+
+def _tags_behind_anchors(site: Site) -> Iterator[str]:
+    heights_m = {"site.tag_height_m": site.tag_height_m}
+    for tag in site.tags:
+        if tag.height_m is not None and tag.height_m not in heights_m.values():
+            heights_m[f'the height_m of tag "{tag.name or tag.id}"'] = tag.height_m
+    for sign, side, facing in ((-1, "below", "down"), (1, "above", "up")):
+        steep = [anchor for anchor in site.anchors if anchor.angles and sign * anchor.pitch_deg > STEEP_DEG]
+        for whose, height_m in heights_m.items():
+            blind = [f'"{anchor.id}"' for anchor in steep if sign * (height_m - anchor.position_m[2]) <= 0]
+            if blind:
+                yield (
+                    f"{whose} is {height_m:g}, which is not {side} these anchors that face {facing}: "
+                    f"{', '.join(blind)}. They cannot see a tag there, so its positions will be wrong. "
+                    "Check the heights and pitch_deg."
+                )
