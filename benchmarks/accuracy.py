@@ -22,20 +22,24 @@ from harness import SITES, describe_machine, json_file, run_main
 from rooms import ROOMS, simulated_survey
 from scipy.spatial import cKDTree
 
-from blepos_edge.calibration import calibrate
-from blepos_edge.errors import UserError
-from blepos_edge.evaluation import join_scores, score
-from blepos_edge.filters.means import FadingMeans
-from blepos_edge.gate import Gate
-from blepos_edge.history import POWER, SOFT_DB, Window
+from blepos_edge.base.errors import UserError
+from blepos_edge.config.load import load_site
+from blepos_edge.data.recording import Recording, join_recordings
 from blepos_edge.inference.model import Model, load_model
-from blepos_edge.intake import load_survey
-from blepos_edge.pipeline import Pipeline, replay
-from blepos_edge.recording import Recording, join_recordings
+from blepos_edge.positioning.filters.means import FadingMeans
+from blepos_edge.positioning.pipeline import Pipeline
+from blepos_edge.positioning.replay import replay
+from blepos_edge.positioning.window import POWER, SOFT_DB, Window
 from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import Route, walk, wander
-from blepos_edge.site import Site, Tag, TagList, Zone, load_site
-from blepos_edge.surveys import examples, readings, spot_numbers, stretches
+from blepos_edge.site import Site, Tag, TagList, Zone
+from blepos_edge.sources.gate import Gate
+from blepos_edge.survey.calibrate import calibrate
+from blepos_edge.survey.evaluate import join_scores, score
+from blepos_edge.survey.examples import examples, readings
+from blepos_edge.survey.load import load_survey
+from blepos_edge.survey.spots import spot_numbers
+from blepos_edge.survey.stretches import stretches
 
 SPLITS = {  # the site, what to train on, and what to test on
     "cnr": ("cnr", "walk*-run[12].*", {"cnr, three walks": "walk*-run3.*"}),
@@ -143,7 +147,7 @@ def zones_east_of(
 ) -> Tuple[np.ndarray, np.ndarray]:
     """The time of each position, and whether its zone is the one east of a border."""
     east = Zone("east", np.array([[0, -99], [99, -99], [99, 99], [0, 99]]) + np.array([border_m, 0.0]))
-    found = list(replay(Pipeline(site._replace(zones=(east,)), model), [part], Gate(site)))
+    found = list(replay(Pipeline(site._replace(zones=(east,)), model), Gate(site).passed([part])))
     return np.array([each.time_s[0] for each in found]), np.array([bool(each.zone[0]) for each in found])
 
 

@@ -15,8 +15,8 @@ import time
 from pathlib import Path
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence
 
-from blepos_edge.errors import UserError
-from blepos_edge.mqtt.connection import Connection
+from blepos_edge.base.errors import UserError
+from blepos_edge.broker.connection import Connection
 from blepos_edge.simulation.broker import LOOPBACK, free_port
 from blepos_edge.site import Mqtt
 

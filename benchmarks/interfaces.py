@@ -25,12 +25,13 @@ from latency import steady_load
 from models import FOLDER, example_model
 from rooms import lattice, rectangle, simulated_survey
 
-from blepos_edge.gate import Gate
-from blepos_edge.pipeline import Pipeline, replay
-from blepos_edge.receivers.protocols import DECODERS
+from blepos_edge.positioning.pipeline import Pipeline
+from blepos_edge.positioning.replay import replay
 from blepos_edge.simulation.boards import BOARDS
 from blepos_edge.simulation.rig import EXAMPLE_SITE, Rig
 from blepos_edge.site import Receiver, Tag, TagList
+from blepos_edge.sources.gate import Gate
+from blepos_edge.sources.protocols.registry import DECODERS
 
 SIZES = {"tiny": (1, 1), "small": (1, 120), "a tenth": (100, 116), "large": (100, 1160)}  # tags, and seconds
 Row = Dict[str, Any]
@@ -119,7 +120,7 @@ def scaling(_folder: Path, _args: argparse.Namespace) -> Iterator[Row]:
         for _ in range(3):
             pipeline = Pipeline(site)
             pipeline.warm_up()
-            times_s.append(timeit.timeit(lambda: list(replay(pipeline, [survey], Gate(site))), number=1))  # noqa: B023
+            times_s.append(timeit.timeit(lambda: list(replay(pipeline, Gate(site).passed([survey]))), number=1))  # noqa: B023
         first_s = first_s or min(times_s)
         yield {"what": what, "wall s": min(times_s), "times the first": min(times_s) / first_s}
 

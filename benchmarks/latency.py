@@ -25,18 +25,19 @@ import numpy as np
 from harness import Daemon, Message, Mosquitto, Subscriber, available_mb, describe_machine, json_file, run_main
 from models import FOLDER, METHODS, example_model
 
+from blepos_edge.base.errors import UserError
 from blepos_edge.cli import options
-from blepos_edge.errors import UserError
-from blepos_edge.receivers.protocols import DECODERS
-from blepos_edge.recording import join_recordings
-from blepos_edge.reports import Reports
+from blepos_edge.config.document import read_document
+from blepos_edge.config.load import load_site
+from blepos_edge.config.schema import BACKENDS
+from blepos_edge.data.recording import join_recordings
+from blepos_edge.data.reports import Reports
 from blepos_edge.simulation.boards import BOARDS
 from blepos_edge.simulation.rig import EXAMPLE_SITE, Rig
 from blepos_edge.simulation.room import Impairments, Room
 from blepos_edge.simulation.walks import simulate
-from blepos_edge.site import Receiver, Site, load_site
-from blepos_edge.site.file import read_document
-from blepos_edge.site.schema import BACKENDS
+from blepos_edge.site import Receiver, Site
+from blepos_edge.sources.protocols.registry import DECODERS
 
 LIMIT_MS = 500
 OUT_OF_STEP = 1.031  # tags advertise this much faster than asked, so that each drifts through the windows

@@ -7,9 +7,9 @@ import time
 import numpy as np
 from harness import Daemon, Mosquitto, Subscriber, wait_for
 
-from blepos_edge import radio
-from blepos_edge.recording import Recording
-from blepos_edge.reports import make_reports
+from blepos_edge.data.recording import Recording
+from blepos_edge.data.reports import make_reports
+from blepos_edge.radio import model as radio
 from blepos_edge.simulation.rig import EXAMPLE_SITE, Rig
 
 FORKLIFT = b"c00000000001"  # a tag of the example site

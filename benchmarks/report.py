@@ -25,8 +25,8 @@ from harness import BLEPOS, Process, available_mb, describe_machine, meminfo_mb,
 from models import FOLDER, METHODS, example_model
 
 from blepos_edge import __version__
+from blepos_edge.base.errors import UserError
 from blepos_edge.cli import options
-from blepos_edge.errors import UserError
 from blepos_edge.simulation.rig import EXAMPLE_SITE
 
 JETSON_RELEASE = Path("/etc/nv_tegra_release")

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import serial
 
-from blepos_edge.mqtt.connection import Connection
-from blepos_edge.site import load_site
+from blepos_edge.broker.connection import Connection
+from blepos_edge.config.load import load_site
 
 
 def windows(site):

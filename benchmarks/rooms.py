@@ -5,11 +5,12 @@ from typing import Optional, Sequence, Tuple
 
 import numpy as np
 
-from blepos_edge.recording import Recording, join_recordings
+from blepos_edge.config.load import load_site
+from blepos_edge.data.recording import Recording, join_recordings
 from blepos_edge.simulation.rig import EXAMPLE_SITE
 from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import simulate
-from blepos_edge.site import Anchor, Site, load_site
+from blepos_edge.site import Anchor, Site
 
 
 def rectangle(

@@ -20,7 +20,7 @@ import numpy as np
 from harness import BLEPOS, describe_machine, json_file, run_main, wait_for
 from live import Live
 
-from blepos_edge.recording import save_recording
+from blepos_edge.data.recording_format import save_recording
 from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import simulate
 

@@ -8,9 +8,9 @@ from harness import SITES
 from live import Live
 from support import blepos, simulated
 
-from blepos_edge.recording import save_recording
+from blepos_edge.config.load import load_site
+from blepos_edge.data.recording_format import save_recording
 from blepos_edge.simulation.rig import EXAMPLE_SITE
-from blepos_edge.site import load_site
 
 
 @pytest.fixture(autouse=True)

@@ -7,13 +7,15 @@ import sys
 import numpy as np
 from harness import BLEPOS
 
-from blepos_edge.gate import Gate
-from blepos_edge.history import History
-from blepos_edge.pipeline import Pipeline, replay
-from blepos_edge.recording import join_recordings, load_recording
-from blepos_edge.reports import make_reports
+from blepos_edge.data.recording import join_recordings
+from blepos_edge.data.recording_reader import load_recording
+from blepos_edge.data.reports import make_reports
+from blepos_edge.positioning.pipeline import Pipeline
+from blepos_edge.positioning.replay import replay
+from blepos_edge.positioning.window import History
 from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import simulate
+from blepos_edge.sources.gate import Gate
 
 
 def blepos(*arguments, status=0, program=BLEPOS, **options):
@@ -35,7 +37,7 @@ def simulated(site, seconds, tags=1, seed=0, **options):
 
 
 def positions_of(site, recording, model=None):
-    return list(replay(Pipeline(site, model), [recording], Gate(site)))
+    return list(replay(Pipeline(site, model), Gate(site).passed([recording])))
 
 
 def one_at_a_time(times_s, measured):

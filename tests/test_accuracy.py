@@ -9,14 +9,18 @@ import tomlkit
 from live import FORKLIFT, exact
 from support import blepos, positions_of, simulated
 
-from blepos_edge.calibration import calibrate
-from blepos_edge.evaluation import score
+from blepos_edge.config.load import load_site
+from blepos_edge.data.recording import join_recordings
+from blepos_edge.data.recording_format import save_recording
 from blepos_edge.inference.model import load_model
-from blepos_edge.recording import join_recordings, save_recording
 from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import Route, walk
-from blepos_edge.site import Tag, TagList, Zone, load_site
-from blepos_edge.surveys import hold_out, readings, stretches, thin_places
+from blepos_edge.site import Tag, TagList, Zone
+from blepos_edge.survey.calibrate import calibrate
+from blepos_edge.survey.evaluate import score
+from blepos_edge.survey.examples import readings
+from blepos_edge.survey.spots import thin_places
+from blepos_edge.survey.stretches import hold_out, stretches
 
 
 def with_first(site, **keys):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from support import blepos, one_at_a_time
 
-from blepos_edge.filters.samples import RssiSamples
 from blepos_edge.inference.model import load_model
-from blepos_edge.methods.autoencoder import NOISE_SCHEMES
+from blepos_edge.positioning.filters.samples import RssiSamples
+from blepos_edge.positioning.methods.autoencoder import NOISE_SCHEMES
 
 
 @pytest.mark.parametrize("mean_interval_s", [0.02, 0.1, 0.45])

@@ -12,7 +12,7 @@ import pytest
 from harness import ROOT
 from support import simulated
 
-from blepos_edge.recording import save_recording
+from blepos_edge.data.recording_format import save_recording
 
 
 def run(script, *arguments):

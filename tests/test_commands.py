@@ -142,11 +142,11 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     source = tmp_path / "source"
     source.mkdir()
     subprocess.run(
-        ["cp", "-r", "src", "setup.cfg", "setup.py", "pyproject.toml", "README.md", "LICENSE", source],
+        ["cp", "-r", "blepos_edge", "setup.cfg", "setup.py", "pyproject.toml", "README.md", "LICENSE", source],
         cwd=ROOT,
         check=True,
     )
-    subprocess.run(["rm", "-rf", *source.glob("src/*.egg-info")], check=True)
+    subprocess.run(["find", source, "-name", "*.nb[ic]", "-delete"], check=True)
     pip = [
         sys.executable,
         "-m",

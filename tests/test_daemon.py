@@ -13,10 +13,10 @@ import pytest
 from harness import ROOT, SITES, Message, wait_for
 from support import simulated
 
-from blepos_edge.evaluation import score
+from blepos_edge.config.load import load_site
 from blepos_edge.inference.model import load_model
-from blepos_edge.intake import load_survey
-from blepos_edge.site import load_site
+from blepos_edge.survey.evaluate import score
+from blepos_edge.survey.load import load_survey
 
 
 @pytest.mark.parametrize("with_model", [False, True], ids=["geometry", "cnn-attention"])

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from harness import SITES
 
-from blepos_edge.radio import wrap_deg
-from blepos_edge.receivers.identity import Resolver
-from blepos_edge.receivers.protocols import DECODERS
-from blepos_edge.reports import TAG_ID
+from blepos_edge.data.reports import TAG_ID
+from blepos_edge.radio.model import wrap_deg
 from blepos_edge.simulation.boards import BOARDS
 from blepos_edge.site import Receiver, Tag, TagList
+from blepos_edge.sources.identity import Resolver
+from blepos_edge.sources.protocols.registry import DECODERS
 
 EVENT = b'\r\n+UUDF:C01122334455,-69,16,-7,0,17,"001122334466","",4336143,5778\r\n'
 TAG = b"c01122334455"

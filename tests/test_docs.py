@@ -13,9 +13,9 @@ import tomlkit
 from harness import ROOT, Process, wait_for
 
 from blepos_edge.cli import _parse
+from blepos_edge.config.load import load_site
+from blepos_edge.config.schema import TABLES
 from blepos_edge.simulation.broker import free_port
-from blepos_edge.site import load_site
-from blepos_edge.site.schema import TABLES
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("engines/*.md")])
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

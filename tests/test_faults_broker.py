@@ -9,7 +9,7 @@ import soak
 from harness import Mosquitto, wait_for
 from support import blepos
 
-from blepos_edge.mqtt.connection import new_client
+from blepos_edge.broker.connection import new_client
 
 PASSWORD = "marked-Pa55word"
 

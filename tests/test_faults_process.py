@@ -17,8 +17,8 @@ from harness import BLEPOS, ROOT, wait_for
 from live import FORKLIFT
 from support import blepos, patched
 
-from blepos_edge.files import replacing
-from blepos_edge.recording import load_recording
+from blepos_edge.base.files import replacing
+from blepos_edge.data.recording_reader import load_recording
 
 
 def test_stopped_and_killed(live):
@@ -34,7 +34,7 @@ def test_stopped_and_killed(live):
 def test_a_stop_while_it_starts_is_not_lost_in_code_that_swallows_exceptions(live):
     """As the callbacks of numba's compiler do."""
     swallowing = patched(
-        "import contextlib, signal, os, blepos_edge.pipeline as p",
+        "import contextlib, signal, os, blepos_edge.positioning.pipeline as p",
         "def warm_up(_):\n  with contextlib.suppress(BaseException): os.kill(os.getpid(), 15); time.sleep(1)",
         "p.Pipeline.warm_up = warm_up",
     )
@@ -72,7 +72,7 @@ def test_a_frozen_process_discards_its_backlog(live):
 def test_watchdog_pings_outlast_the_broker_but_not_a_hung_pipeline(live, tmp_path):
     pytest.importorskip("systemd.daemon")
     hang = patched(
-        "from blepos_edge.methods.geometry import Geometry as G",
+        "from blepos_edge.positioning.methods.geometry import Geometry as G",
         "locate = G.locate",
         "G.locate = lambda g, w: time.sleep(999 * (w.time_s[0] > 0)) or locate(g, w)",
     )
@@ -95,7 +95,7 @@ def test_watchdog_pings_outlast_the_broker_but_not_a_hung_pipeline(live, tmp_pat
 def test_the_death_of_the_reading_thread_ends_the_process(live):
     run = live().start(
         wait=False,
-        program=patched("from blepos_edge.receivers.hub import Hub", "Hub._keep_reading = lambda hub: 1 / 0"),
+        program=patched("from blepos_edge.sources.hub import Hub", "Hub._keep_reading = lambda hub: 1 / 0"),
     )
     assert run.daemon.process.wait(120) == 1 and "the thread that reads the ports has died" in run.daemon.log
 
@@ -209,7 +209,7 @@ def test_a_log_that_nobody_reads_holds_nothing_up(live):
     chatty = patched(
         "import logging, os",
         "os.dup2(os.pipe()[1], 2)",
-        "from blepos_edge.pipeline import Pipeline as P",
+        "from blepos_edge.positioning.pipeline import Pipeline as P",
         "step = P.step",
         "P.step = lambda *given: [logging.warning('x' * 999) for _ in range(100)] and step(*given)",
     )

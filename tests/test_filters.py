@@ -5,13 +5,13 @@ import pytest
 from filterpy.kalman import KalmanFilter
 from support import one_at_a_time
 
-from blepos_edge.filters.angles import ACCELERATION_MEMORY, START_RATE_DEG_S, AngleFilter
-from blepos_edge.filters.distance import DistanceFilter
-from blepos_edge.filters.means import FadingMeans
-from blepos_edge.fixes import COVARIANCE, FIX_COLUMNS, PLACE
-from blepos_edge.history import TILT
-from blepos_edge.radio import wrap_deg
-from blepos_edge.tracking.kalman import correct, predict
+from blepos_edge.positioning.filters.angles import ACCELERATION_MEMORY, START_RATE_DEG_S, AngleFilter
+from blepos_edge.positioning.filters.distance import DistanceFilter
+from blepos_edge.positioning.filters.means import FadingMeans
+from blepos_edge.positioning.fixes import COVARIANCE, FIX_COLUMNS, PLACE
+from blepos_edge.positioning.tracking.kalman import correct, predict
+from blepos_edge.positioning.window import TILT
+from blepos_edge.radio.model import wrap_deg
 
 NOISE_DEG2 = [4.0, 9.0]
 

@@ -12,15 +12,16 @@ from harness import wait_for
 from models import FOLDER
 from support import blepos, patched, positions_of, simulated
 
+from blepos_edge.base.errors import UserError
 from blepos_edge.cli import main
-from blepos_edge.errors import UserError
-from blepos_edge.evaluation import score
+from blepos_edge.config.load import load_site
+from blepos_edge.data.recording_format import save_recording
 from blepos_edge.inference.gpu import BATCH_SIZES
 from blepos_edge.inference.model import load_model, match_anchors
 from blepos_edge.inference.network import Network, engine_cache_dir
-from blepos_edge.pipeline import Pipeline
-from blepos_edge.recording import save_recording
-from blepos_edge.site import Tag, TagList, load_site
+from blepos_edge.positioning.pipeline import Pipeline
+from blepos_edge.site import Tag, TagList
+from blepos_edge.survey.evaluate import score
 
 
 @pytest.fixture(params=[8, 10], ids=["tensorrt-8.2", "tensorrt-10"])

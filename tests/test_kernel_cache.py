@@ -7,7 +7,7 @@ from pathlib import Path
 import blepos_edge
 
 KERNEL = """
-from blepos_edge.jit import kernel
+from blepos_edge.base.jit import kernel
 from blepos_edge.toy_constant import VALUE
 
 @kernel

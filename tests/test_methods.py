@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from support import blepos, positions_of, simulated
 
-from blepos_edge.evaluation import score
+from blepos_edge.data.recording import join_recordings
 from blepos_edge.inference.builder import EngineError, build_engine
 from blepos_edge.inference.gpu import BATCH_SIZES
 from blepos_edge.inference.model import Card, load_model, parse_model
-from blepos_edge.methods.trained import LEARNED_METHODS
-from blepos_edge.recording import join_recordings
+from blepos_edge.positioning.methods.registry import LEARNED_METHODS
 from blepos_edge.site import TagList
+from blepos_edge.survey.evaluate import score
 
 # The operators that the importer of TensorRT 8.2 has, as far as small networks use them. Identity is left
 # out, since it cannot stand for the weights of a layer there.

@@ -12,9 +12,9 @@ from harness import BLEPOS, ROOT, Process, wait_for
 from models import FOLDER
 from support import blepos
 
-from blepos_edge.files import replacing
-from blepos_edge.recording import HEADER
-from blepos_edge.site import load_site
+from blepos_edge.base.files import replacing
+from blepos_edge.config.load import load_site
+from blepos_edge.data.recording_format import HEADER
 
 PHONE = '[[tag]]\nid = "phone"\nirk = "ec0234a357c8ad05341010a60a397d9b"\n'
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")

@@ -3,16 +3,17 @@ import pytest
 from live import FORKLIFT, exact
 from support import positions_of, simulated
 
-from blepos_edge import history
-from blepos_edge.evaluation import compare, score
-from blepos_edge.gate import Gate
+from blepos_edge.data.positions import State
+from blepos_edge.data.recording import join_recordings
+from blepos_edge.data.reports import NO_REPORTS, make_reports
 from blepos_edge.inference.model import load_model
-from blepos_edge.pipeline import Pipeline, replay, windows
-from blepos_edge.recording import join_recordings
-from blepos_edge.reports import NO_REPORTS, make_reports
+from blepos_edge.positioning import slots
+from blepos_edge.positioning.pipeline import Pipeline
+from blepos_edge.positioning.replay import replay, windows
 from blepos_edge.site import Anchor, Tag, TagList, Zone
 from blepos_edge.site.outline import depths_m
-from blepos_edge.tracking.presence import State
+from blepos_edge.sources.gate import Gate
+from blepos_edge.survey.evaluate import compare, score
 
 TEN_SECONDS = np.arange(0, 10, 0.1)
 
@@ -87,7 +88,7 @@ def test_empty_windows_chunks_warming_up_and_the_origin_of_time_change_nothing(s
         stepped.append(pipeline.step(now_s, reports))
     np.testing.assert_array_equal(places_m(stepped), expected_m)
     chunks = [walk.take(slice(start, start + 7)) for start in range(0, walk.reports.size, 7)]
-    np.testing.assert_array_equal(places_m(replay(Pipeline(site, model), chunks, Gate(site))), expected_m)
+    np.testing.assert_array_equal(places_m(replay(Pipeline(site, model), Gate(site).passed(chunks))), expected_m)
     walk.reports.time_s[:] += 1_798_880_470.123
     np.testing.assert_allclose(places_m(positions_of(site, walk, model)), expected_m, atol=0.02)
 
@@ -103,7 +104,7 @@ def test_warming_up_compiles_all_that_a_run_needs(site, model_path):
     pipeline = Pipeline(site, load_model(model_path))
     pipeline.warm_up()
     before = compiled()
-    assert len(list(replay(pipeline, [simulated(site, 20, tags=3, rate_hz=3)], Gate(site)))) > 50
+    assert len(list(replay(pipeline, [simulated(site, 20, tags=3, rate_hz=3).reports]))) > 50
     assert compiled() == before
 
 
@@ -134,7 +135,7 @@ def test_a_tag_is_absent_only_after_receivers_have_listened_for_it(site):
 
 
 def test_matched_tags_are_capped_and_expire_but_never_crowd_out_a_listed_one(site, monkeypatch):
-    monkeypatch.setattr(history, "MAX_MATCHED_TAGS", 2)
+    monkeypatch.setattr(slots, "MAX_MATCHED_TAGS", 2)
     site = site._replace(tags=TagList([Tag(FORKLIFT.decode(), "forklift"), Tag("*")]))
     pipeline = Pipeline(site)
 

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from support import blepos, simulated
 
-from blepos_edge.errors import UserError
-from blepos_edge.intake import load_survey, stream_reports
-from blepos_edge.recording import HEADER, join_recordings
-from blepos_edge.site import Tag, TagList, load_site
-from blepos_edge.site.doubts import doubts
+from blepos_edge.base.errors import UserError
+from blepos_edge.config.doubts import doubts
+from blepos_edge.config.load import load_site
+from blepos_edge.data.recording import join_recordings
+from blepos_edge.data.recording_format import HEADER
+from blepos_edge.site import Tag, TagList
+from blepos_edge.survey.load import load_survey, stream_reports
 
 
 @pytest.fixture(scope="module")

@@ -13,11 +13,12 @@ from harness import SITES, wait_for
 from live import FORKLIFT, exact
 from support import blepos, record, survey_of
 
-from blepos_edge.doctor.brltty import taken_adapters
+from blepos_edge.config.load import load_site
 from blepos_edge.doctor.starter import FoundPort, starter_site
-from blepos_edge.radio import residuals
+from blepos_edge.radio.model import residuals
 from blepos_edge.simulation.boards import UbloxBoard
-from blepos_edge.site import Receiver, load_site
+from blepos_edge.site import Receiver
+from blepos_edge.sources.serial.brltty import taken_adapters
 
 CORNERS = [([0, 0, 2.5], 45), ([8, 0, 2.5], 135), ([0, 5, 2.5], -45)]
 ROOM = {"name": "lab", "outline_m": [[0, 0], [8, 0], [8, 5], [0, 5]], "tag_height_m": 1.2}

@@ -12,7 +12,7 @@ from harness import BLEPOS
 from live import FORKLIFT, exact
 from support import patched, record, survey_of
 
-from blepos_edge.recording import HEADER
+from blepos_edge.data.recording_format import HEADER
 
 SLOW_DISK = ("import os", "fsync = os.fsync", "os.fsync = lambda fd: time.sleep(1.5) or fsync(fd)")
 
@@ -102,7 +102,7 @@ def test_record_leaves_a_file_that_is_not_its_own_alone(live):
 @pytest.mark.parametrize("room", [1_000_000, 20], ids=["enough memory", "too little"])
 def test_a_slow_disk_loses_no_row_or_says_how_many(live, room):
     run = live()
-    program = patched(*SLOW_DISK, "from blepos_edge.recorder import writer", f"writer.MAX_WAITING_ROWS = {room}")
+    program = patched(*SLOW_DISK, "from blepos_edge.survey.record import writer", f"writer.MAX_WAITING_ROWS = {room}")
     process = start_recording(run, "--at", "3,2", program=program)
     answer(process, "Recording into", "")
     run.rig.play(run.rig.script(exact(run.site, np.arange(0, 4, 0.08), (3, 2)).reports))

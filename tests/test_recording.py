@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from support import simulated
 
-from blepos_edge.errors import UserError
-from blepos_edge.recording import HEADER, join_recordings, load_recording, save_recording, stream_recording
+from blepos_edge.base.errors import UserError
+from blepos_edge.data.recording import join_recordings
+from blepos_edge.data.recording_format import HEADER, save_recording
+from blepos_edge.data.recording_reader import load_recording, stream_recording
 
 ANCHORS = ["north", "south"]
 ROWS = ["0.003,AA:BB:CC:00:11:22,north,-81.5,16,-10,2.4,4.8", "0.25,8401,south,-70,,,,", "1.5,8401,north,,3,4,2.5,4.75"]

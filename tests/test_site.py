@@ -2,15 +2,16 @@ import numpy as np
 import pytest
 from support import blepos
 
-from blepos_edge import radio
-from blepos_edge.errors import UserError
-from blepos_edge.receivers.protocols import DECODERS
+from blepos_edge.base.errors import UserError
+from blepos_edge.config.doubts import doubts
+from blepos_edge.config.load import load_site
+from blepos_edge.config.schema import PROTOCOLS
+from blepos_edge.radio import model as radio
 from blepos_edge.simulation.boards import BOARDS
 from blepos_edge.simulation.rig import EXAMPLE_SITE
-from blepos_edge.site import Anchor, load_site
-from blepos_edge.site.doubts import doubts
+from blepos_edge.site import Anchor
 from blepos_edge.site.outline import confine, depths_m
-from blepos_edge.site.schema import PROTOCOLS
+from blepos_edge.sources.protocols.registry import DECODERS
 
 EXAMPLE = EXAMPLE_SITE.read_text()
 L_SHAPE = np.array([[0, 0], [6, 0], [6, 2], [2, 2], [2, 6], [0, 6]], float)

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from blepos_edge.errors import UserError
+from blepos_edge.base.errors import UserError
+from blepos_edge.config.load import load_site
 from blepos_edge.simulation.walks import tag_ids
-from blepos_edge.site import load_site
 
 UUID = "e2c56db5-dffb-48d2-b060-d0f5a71096e0"
 DIGITS = UUID.replace("-", "")

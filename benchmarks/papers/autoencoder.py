@@ -23,17 +23,18 @@ from harness import run_main
 from rooms import lattice, rectangle
 from scipy.spatial import cKDTree
 
-from blepos_edge.calibration import calibrate
-from blepos_edge.evaluation import Scores, score
+from blepos_edge.data.recording import Recording, join_recordings
 from blepos_edge.inference.model import parse_model
-from blepos_edge.methods.autoencoder import NOISE_SCHEMES, Autoencoder
-from blepos_edge.plots import plot_error_map
-from blepos_edge.recording import Recording, join_recordings
+from blepos_edge.positioning.methods.autoencoder import NOISE_SCHEMES, Autoencoder
 from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import Route, walk
 from blepos_edge.site import Site
 from blepos_edge.site.grid import Grid
-from blepos_edge.surveys import Examples, examples, readings, stretches, without_anchors
+from blepos_edge.survey.calibrate import calibrate
+from blepos_edge.survey.evaluate import Scores, score
+from blepos_edge.survey.examples import Examples, examples, readings
+from blepos_edge.survey.plots import plot_error_map
+from blepos_edge.survey.stretches import stretches, without_anchors
 from blepos_edge.training.autoencoder import AutoencoderTrainer, DenoisingAutoencoder, Options, corrupt
 from blepos_edge.training.train import train
 

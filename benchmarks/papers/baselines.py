@@ -4,8 +4,8 @@ from typing import Callable
 
 import numpy as np
 
-from blepos_edge import radio
-from blepos_edge.reports import AZIMUTH
+from blepos_edge.data.reports import AZIMUTH
+from blepos_edge.radio import model as radio
 from blepos_edge.site import Site
 from blepos_edge.site.grid import Grid
 from blepos_edge.site.outline import depths_m

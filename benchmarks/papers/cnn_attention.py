@@ -20,16 +20,17 @@ from baselines import triangulate, trilaterate
 from harness import run_main
 from rooms import rectangle, simulated_survey
 
-from blepos_edge import radio
-from blepos_edge.calibration import calibrate
-from blepos_edge.errors import UserError
-from blepos_edge.evaluation import score
+from blepos_edge.base.errors import UserError
+from blepos_edge.data.recording import Recording
+from blepos_edge.data.reports import AZIMUTH, RSSI
 from blepos_edge.inference.model import parse_model
-from blepos_edge.methods.cnn_attention import CnnAttention
-from blepos_edge.recording import Recording
-from blepos_edge.reports import AZIMUTH, RSSI
+from blepos_edge.positioning.methods.cnn_attention import CnnAttention
+from blepos_edge.radio import model as radio
 from blepos_edge.site import Site
-from blepos_edge.surveys import examples, readings, stretches, without_anchors
+from blepos_edge.survey.calibrate import calibrate
+from blepos_edge.survey.evaluate import score
+from blepos_edge.survey.examples import examples, readings
+from blepos_edge.survey.stretches import stretches, without_anchors
 from blepos_edge.training.cnn_attention import LEARNING_RATE, CnnAttentionTrainer, filter_settings
 from blepos_edge.training.train import train
 

@@ -16,11 +16,12 @@ logging.disable(logging.WARNING)
 
 from harness import SITES, describe_machine  # noqa: E402
 
+from blepos_edge.base.errors import UserError  # noqa: E402
 from blepos_edge.cli import options  # noqa: E402
-from blepos_edge.errors import UserError  # noqa: E402
-from blepos_edge.intake import load_survey  # noqa: E402
-from blepos_edge.recording import Recording  # noqa: E402
-from blepos_edge.site import Site, load_site  # noqa: E402
+from blepos_edge.config.load import load_site  # noqa: E402
+from blepos_edge.data.recording import Recording  # noqa: E402
+from blepos_edge.site import Site  # noqa: E402
+from blepos_edge.survey.load import load_survey  # noqa: E402
 
 Row = Dict[str, Any]
 
@@ -58,7 +59,7 @@ def load_data(
     args: argparse.Namespace, public: str, training: str, tests: str
 ) -> Tuple[Site, List[Recording], List[Recording]]:
     """The user's site with its surveys and held-out runs, or else a public one with the files that match."""
-    from blepos_edge.surveys import hold_out
+    from blepos_edge.survey.stretches import hold_out
 
     folder = SITES / public
     if not args.site and not folder.is_dir():
@@ -111,7 +112,7 @@ def plot_table(folder: Path, table: str, title: str, rows: List[Row], x: str, y:
     """One line for each combination of the `series` columns; or bars, if x is text."""
     from matplotlib.figure import Figure
 
-    from blepos_edge.plots import save
+    from blepos_edge.survey.plots import save
 
     lines: Dict[str, List[Row]] = {}
     for row in rows:

@@ -20,12 +20,13 @@ import numpy as np
 from baselines import triangulate
 from harness import SITES, run_main
 
-from blepos_edge import radio
-from blepos_edge.errors import UserError
-from blepos_edge.receivers import music
-from blepos_edge.receivers.silabs import SilabsDecoder
-from blepos_edge.reports import AZIMUTH
-from blepos_edge.site import Receiver, Site, TagList, load_site
+from blepos_edge.base.errors import UserError
+from blepos_edge.config.load import load_site
+from blepos_edge.data.reports import AZIMUTH
+from blepos_edge.radio import model as radio
+from blepos_edge.site import Receiver, Site, TagList
+from blepos_edge.sources.protocols import music
+from blepos_edge.sources.protocols.silabs import SilabsDecoder
 
 RECEIVER = Receiver("", "silabs")
 PACKETS_A_WINDOW = 6  # what 115200 baud carries in 100 ms

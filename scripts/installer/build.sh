@@ -23,8 +23,7 @@ make_environment() {
 
 make_own_wheel() {
     mkdir "$WORK/source" # a copy, so that no file of root's is left in the checkout
-    cp -R "$SOURCE"/{src,setup.cfg,setup.py,pyproject.toml,README.md,LICENSE} "$WORK/source"
-    rm -rf "$WORK"/source/src/*.egg-info
+    cp -R "$SOURCE"/{blepos_edge,setup.cfg,setup.py,pyproject.toml,README.md,LICENSE} "$WORK/source"
     pip wheel --no-deps --no-build-isolation --wheel-dir "$WORK/own" "$WORK/source"
 }
 

@@ -177,7 +177,7 @@ class Machine:
         """A copy of the checkout, as a later version, after running a shell script in it."""
         self.run(
             f"""rm -rf /changed; mkdir /changed; cd /source
-            cp -r src scripts systemd benchmarks docs engines *.* LICENSE /changed; cd /changed; {script}"""
+            cp -r blepos_edge scripts systemd benchmarks docs engines *.* LICENSE /changed; cd /changed; {script}"""
         )
         return "/changed"
 

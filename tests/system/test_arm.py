@@ -8,8 +8,8 @@ from harness import ROOT
 from models import FOLDER, METHODS, example_model
 from support import blepos, json_lines, simulated
 
-from blepos_edge.evaluation import score
 from blepos_edge.inference.model import load_model
+from blepos_edge.survey.evaluate import score
 
 NANO_PYTHON = str(ROOT / ".nano/python")
 NANO_BLEPOS = [NANO_PYTHON, "-m", "blepos_edge"]

@@ -22,7 +22,7 @@ def serve_the_example_model(machine):
     """Returns `health`, after a position has come from the model."""
     machine.run(
         f"""cp /source/benchmarks/example-models/fusion.onnx /etc/blepos
-        sed 's/"demo"/"lab"/' /source/src/blepos_edge/simulation/demo.toml >{SITE}
+        sed 's/"demo"/"lab"/' /source/blepos_edge/simulation/demo.toml >{SITE}
         printf '[positioning]\\nmodel = "fusion.onnx"\\n' >>{SITE}"""
     )
     machine.simulate_receivers()
@@ -89,7 +89,7 @@ def test_jetpack_6_serves_on_the_gpu_and_only_a_sound_upgrade_takes_over(machine
     assert_calibrates(machine)
     first, process = running_release(machine), machine.service("MainPID")
 
-    stricter = machine.changed_source("sed -i '/\"model\": file_name/d' src/blepos_edge/site/schema.py")
+    stricter = machine.changed_source("sed -i '/\"model\": file_name/d' blepos_edge/config/schema.py")
     printed = machine.install(status=2, source=stricter)
     assert "positioning.model: unknown key" in printed and "Compiling" not in printed
     machine.run("mv /etc/blepos/fusion.onnx /tmp")
@@ -98,11 +98,11 @@ def test_jetpack_6_serves_on_the_gpu_and_only_a_sound_upgrade_takes_over(machine
     assert machine.service("MainPID") == process and machine.receive("tags/forklift/position")
     assert "no earlier version" in machine.install("--rollback", status=2)
 
-    crashing = machine.changed_source("echo 'raise SystemExit(1)' >>src/blepos_edge/cli/run.py")
+    crashing = machine.changed_source("echo 'raise SystemExit(1)' >>blepos_edge/cli/run.py")
     assert "is back in service" in machine.install(status=2, source=crashing)
     assert running_release(machine) == first and machine.receive("tags/forklift/position")
 
-    machine.install(source=machine.changed_source("sed -i 's/0.1.0/0.2.0/' src/blepos_edge/__init__.py"))
+    machine.install(source=machine.changed_source("sed -i 's/0.1.0/0.2.0/' blepos_edge/__init__.py"))
     assert machine.receive("health")["version"] == "0.2.0" and "0.2.0" in machine.run("blepos --version")
     machine.install("--rollback")
     assert running_release(machine) == first and machine.receive("health")["backend"] == "tensorrt"

@@ -1,0 +1,146 @@
+"""Write every listed tag's reports to a recording, with the true place of one tag. An existing file is continued.
+
+example: blepos record site.toml --out survey.csv --tag forklift --at 2.5,4 --seconds 20
+         blepos record site.toml --out survey.csv --tag forklift --path 1,1 7,1 7,4
+         blepos record site.toml --out survey.csv --tag forklift --grid 2
+"""
+
+import argparse
+import contextlib
+import logging
+import math
+import re
+import signal
+from pathlib import Path
+from typing import Dict, List
+
+import numpy as np
+
+from blepos_edge.base.errors import UserError
+from blepos_edge.cli import options
+from blepos_edge.site import Site
+from blepos_edge.site.outline import depths_m
+from blepos_edge.sources.hub import Hub
+from blepos_edge.sources.serial.port import HELD
+from blepos_edge.survey.record.session import Session, Stopped, grid_spots, show
+from blepos_edge.survey.record.writer import Writer
+
+log = logging.getLogger(__name__)
+
+SPOT_S = 15.0
+MAX_OUTSIDE_M = 1.0
+START_LIMIT_S = 4.0  # for the boards' start-up sequences
+DROPS = {
+    "bad_bytes": "bytes that were part of no valid frame",
+    "shed_bytes": "bytes that came faster than they could be decoded",
+    "swapped_reports": "reports from a board on the wrong port",
+    "stale_reports": "reports of unknown age, from a port that had just opened or a freeze of this program",
+    "impossible_reports": "impossible measurements",
+    "poor_packets": "packets' angles, which fitted no direction",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser._negative_number_matcher = re.compile(r"-\.?\d")  # so that -1.5,2 is a place, and not an unknown option
+    options.add_site(parser)
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="FILE", help="the .csv or .csv.gz file to write or continue"
+    )
+    parser.add_argument(
+        "--seconds",
+        type=options.within(0.1, 1e7),
+        metavar="N",
+        help=f"how long (default: until Ctrl-C; {SPOT_S:g} for each spot of a grid)",
+    )
+    parser.add_argument("--tag", metavar="TAG", help="the name or id of the tag whose place you know")
+    ways = parser.add_mutually_exclusive_group()
+    ways.add_argument("--at", metavar="X,Y", help="the tag lies at this place, in metres")
+    ways.add_argument(
+        "--path", nargs="+", metavar="X,Y", help="you carry it along these waypoints, and press Enter at each"
+    )
+    ways.add_argument(
+        "--grid",
+        type=options.within(0.2, 50),
+        nargs="?",
+        const=2.0,
+        metavar="M",
+        help="be led over spots this far apart (default: 2)",
+    )
+
+
+def _places(site: Site, texts: List[str]) -> List[np.ndarray]:
+    places_m = []
+    for text in re.sub(r"\s*,\s*", ",", " ".join(texts)).replace(";", " ").split():
+        try:
+            x_m, y_m = map(float, text.split(","))
+        except ValueError as error:
+            raise UserError(f"{text}: expected a place as X,Y in metres, with decimal points, such as 2.5,4") from error
+        places_m.append(np.array([x_m, y_m]))
+        if not depths_m(site.outline_m, places_m[-1][None])[0] > -MAX_OUTSIDE_M or not math.isfinite(x_m + y_m):
+            raise UserError(
+                f"{show(places_m[-1])}: this place is outside the outline in {site.path}. Give x first, in metres."
+            )
+    return places_m
+
+
+def _surveyed_tag(site: Site, args: argparse.Namespace) -> bytes:
+    if not (args.at or args.path or args.grid):
+        if args.tag:
+            raise UserError("--tag names the tag whose place you know. Say where it is with --at, --path or --grid.")
+        return b""
+    if not args.tag and (len(site.tags), len(site.tags.by_id)) != (1, 1):
+        raise UserError("say with --tag which tag is at that place.")
+    tag_id = site.tags.id_of(args.tag) if args.tag else next(iter(site.tags.by_id))
+    if not tag_id:
+        listed = ", ".join([tag.name or tag.id for tag in site.tags][:20])
+        raise UserError(f"--tag {args.tag}: {site.path} does not list it. It lists {listed}.")
+    return tag_id
+
+
+def _need_ports(hub: Hub) -> None:
+    ports = [link.port for link in hub.links]
+    closed = [port for port in ports if port.fd is None and port.problem]
+    if len(closed) == len(ports) or any(port.problem == HELD for port in closed):
+        raise UserError("\n".join(f"{port.name}: {port.problem}" for port in closed))
+
+
+def _tell_drops(hub: Hub, before: Dict[str, int], writer: Writer) -> bool:
+    """Warn of all that did not reach the file, and return whether this machine was too slow for some of it."""
+    drops = {kind: hub.drops[kind] - before[kind] for kind in DROPS}
+    lost = [f"{count} {DROPS[kind]}" for kind, count in drops.items() if count]
+    if writer.dropped_count:
+        lost.append(f"{writer.dropped_count} rows that the disk was too slow for")
+    if lost:
+        log.warning("dropped: %s", "; ".join(lost))
+    return bool(writer.dropped_count or drops["shed_bytes"])
+
+
+def main(args: argparse.Namespace) -> int:
+    site = options.site(args)
+    options.need_receivers_and_tags(site)
+    tag_id, places_m = _surveyed_tag(site, args), _places(site, args.path or [args.at or ""])
+    if (args.at and len(places_m) != 1) or (args.path and (len(places_m) < 2 or args.seconds)):
+        raise UserError("--at takes one place; --path takes two or more, and no --seconds.")
+    with Hub(site, max_age_s=math.inf) as hub:
+        _need_ports(hub)
+        with Writer(args.out, site.anchor_ids) as writer, contextlib.suppress(Stopped):
+            hub.wait_for_boards(START_LIMIT_S)
+            drops_before = hub.drops
+            session = Session(site, hub, writer, tag_id)
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                signal.signal(number, session.stop)
+            session.say(f"Recording into {args.out}. Ctrl-C ends it.")
+            if args.path:
+                session.walk(places_m)
+            elif args.grid:
+                session.tour(grid_spots(site, args.grid), args.seconds or SPOT_S)
+            else:
+                session.stay(args.seconds or math.inf, places_m[0] if args.at else None)
+    session.say(session.describe_counts())
+    print(f"Added {writer.row_count} rows to {writer.file.path}.")
+    too_slow = _tell_drops(hub, drops_before, writer)
+    if not session.counts.any() and not args.grid:
+        raise UserError(
+            f"no receiver heard {args.tag or 'a listed tag'}. `blepos doctor {args.site}` shows what they hear."
+        )
+    return 1 if too_slow else 0

@@ -1,0 +1,44 @@
+"""Print the positions that `run` would have published for a recording, one JSON object a line, in its time.
+
+example: blepos replay site.toml walk.csv > positions.jsonl
+"""
+
+import argparse
+import contextlib
+import logging
+import sys
+from pathlib import Path
+
+from blepos_edge.cli import options
+from blepos_edge.inference.model import load_model
+from blepos_edge.outputs.messages import position_payloads
+from blepos_edge.positioning.pipeline import Pipeline
+from blepos_edge.positioning.replay import replay
+from blepos_edge.sources.gate import Gate
+from blepos_edge.survey.load import account_for, stream_reports
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_site(parser)
+    parser.add_argument("recording", type=Path, metavar="RECORDING", help="a .csv or .csv.gz file of reports")
+    options.add_model(parser)
+
+
+def main(args: argparse.Namespace) -> None:
+    site = options.site(args)
+    model_path = options.model_path(args, site)
+    model = load_model(model_path) if model_path else None
+    parts, gate, any_kept = stream_reports(site, args.recording), Gate(site), False
+    with contextlib.closing(Pipeline(site, model)) as pipeline:
+        for positions in replay(pipeline, gate.passed(parts)):
+            sys.stdout.write("\n".join([*position_payloads(site, positions), ""]))
+            any_kept = True
+    account_for(gate, args.recording, any_kept)
+    if pipeline.tags.refused_count:
+        log.warning(
+            "%s: dropped %d reports of tags beyond the limit. List the tags that matter.",
+            args.recording,
+            pipeline.tags.refused_count,
+        )

@@ -1,0 +1,210 @@
+"""Checking a site file's tables, with every mistake in them reported at once."""
+
+import collections
+import difflib
+import re
+from typing import Any, Dict, Iterable, List
+
+import voluptuous
+
+from blepos_edge.config.schema import ANGLES_OF_PROTOCOL, MAX_ENTRIES, OPTIONAL_TABLES, PROTOCOL_OF_KEY, TABLES
+from blepos_edge.data.reports import UUID_DIGITS
+from blepos_edge.site import Tag, TagList
+from blepos_edge.site.values import MAX_SPAN_M
+
+TLS_FILES = ("ca_file", "cert_file", "key_file")
+_TITLE_KEY = {"anchor": "id", "receiver": "port", "tag": "id", "zone": "name"}  # what a message calls an entry by
+_SCHEMAS = {kind: voluptuous.Schema(keys) for kind, keys in TABLES.items()}
+
+Table = Dict[str, Any]
+
+
+def _suggest(word: str, known: Iterable[Any]) -> str:
+    choices = [str(choice) for choice in known]
+    close = [choice for choice in choices if choice.startswith(word + "_")] or difflib.get_close_matches(
+        word.lower(), choices
+    )
+    return f'Did you mean "{close[0]}"?' if close else f"Choose from: {', '.join(choices)}."
+
+
+def _is_broken_ibeacon(tag_id: str) -> bool:
+    uuid = re.match(UUID_DIGITS, tag_id.lower())
+    if not uuid or "*" in tag_id or re.fullmatch(r"[0-9a-f]{20}-[0-9a-f]{12}", tag_id):
+        return False
+    numbers = re.fullmatch(r"-(0|[1-9][0-9]*)-(0|[1-9][0-9]*)", tag_id[uuid.end() :])
+    return not numbers or max(map(int, numbers.groups())) > 0xFFFF
+
+
+def _title(kind: str, entry: Table, index: int = 0) -> str:
+    called = entry.get(_TITLE_KEY[kind])
+    return f'{kind} "{called}"' if isinstance(called, str) else f"{kind} number {index + 1}"
+
+
+class Checker:
+    """Checks each table by itself, and then what the tables say about each other."""
+
+    def __init__(self, document: Table) -> None:
+        self.problems = [
+            f"{key}: unknown table or key. {_suggest(key, TABLES)}" for key in document if key not in TABLES
+        ]
+        single = [
+            kind for kind in TABLES if kind not in MAX_ENTRIES and (kind in document or kind not in OPTIONAL_TABLES)
+        ]
+        self.tables = {kind: self._table(kind, document.get(kind, {})) for kind in single}
+        self.entries = {kind: self._entries(kind, document.get(kind, [])) for kind in MAX_ENTRIES}
+        if not document.get("anchor"):
+            self.problems.append("there are no anchors. Add an [[anchor]] table with id and position_m for each.")
+        self._check_anchors()
+        self._check_receivers()
+        self._check_tags()
+        self._check_beacon_ids()
+        self._check_mqtt(self.tables["mqtt"])
+        self._check_unique("zone", "name")
+
+    def _table(self, kind: str, table: Any) -> Table:
+        if not isinstance(table, dict):
+            self.problems.append(f"{kind}: expected one table. Start it with the line [{kind}].")
+            return {}
+        return self._values(kind, table, f"{kind}.")
+
+    def _entries(self, kind: str, entries: Any) -> List[Table]:
+        if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+            self.problems.append(f"{kind}: expected a list of tables. Start each with the line [[{kind}]].")
+            return []
+        if len(entries) > MAX_ENTRIES[kind]:
+            self.problems.append(
+                f"{kind}: there are {len(entries)}, and the limit is {MAX_ENTRIES[kind]}. Split the site."
+            )
+            return []
+        return [self._values(kind, entry, _title(kind, entry, index) + ", ") for index, entry in enumerate(entries)]
+
+    def _values(self, kind: str, table: Table, place: str) -> Table:
+        """The checked values of one table; a key with a bad value is kept as None, for the checks across tables."""
+        try:
+            return dict(_SCHEMAS[kind](table))
+        except voluptuous.MultipleInvalid as invalid:
+            errors = {str(error.path[0]): error.msg for error in invalid.errors}
+        checks = {str(key): check for key, check in TABLES[kind].items()}
+        for key, message in sorted(errors.items()):
+            if key not in checks:
+                message = f"unknown key. {_suggest(key, checks)}"
+            elif key not in table:
+                message = f"missing. Add a line {key} = ... to this table."
+            elif kind == "mqtt":  # a value here may be, or hold, a password
+                message = re.sub(r", found .*", ".", message)
+            self.problems.append(f"{place}{key}: {message}")
+        return {key: None if key in errors else checks[key](value) for key, value in table.items()}
+
+    def _complain(self, kind: str, entry: Table, key: str, problem: str) -> None:
+        index = [other is entry for other in self.entries[kind]].index(True)
+        self.problems.append(f"{_title(kind, entry, index)}, {key}: {problem}")
+
+    def _check_unique(self, kind: str, key: str) -> None:
+        for value, count in collections.Counter(entry.get(key) for entry in self.entries[kind]).items():
+            if value is not None and count > 1:
+                self.problems.append(f'{kind}, {key}: "{value}" is used {count} times. Give each {kind} its own.')
+
+    def _check_anchors(self) -> None:
+        self._check_unique("anchor", "id")
+        self._check_unique("anchor", "beacon")
+        outline_m = self.tables["site"].get("outline_m")
+        for anchor in self.entries["anchor"]:
+            if "angles" in anchor and "yaw_deg" not in anchor:
+                self._complain("anchor", anchor, "yaw_deg", "missing. Say where it faces, counter-clockwise from +x.")
+            if outline_m is not None and anchor.get("position_m"):
+                if abs(outline_m - anchor["position_m"][:2]).max(axis=1).min() > MAX_SPAN_M:
+                    self._complain("anchor", anchor, "position_m", f"over {MAX_SPAN_M} m from the outline. Use metres.")
+
+    def _check_receivers(self) -> None:
+        self._check_unique("receiver", "port")
+        anchors = {anchor["id"]: anchor for anchor in self.entries["anchor"] if anchor.get("id")}
+        for receiver in self.entries["receiver"]:
+            anchor_id, protocol = receiver.get("anchor"), receiver.get("protocol")
+            for key, owner in PROTOCOL_OF_KEY.items():
+                if key in receiver and protocol and protocol != owner:
+                    self._complain("receiver", receiver, key, f'only the protocol "{owner}" has this key. Remove it.')
+            if ("anchor" in receiver) == ("tag" in receiver):
+                self._complain(
+                    "receiver",
+                    receiver,
+                    "anchor",
+                    "give either the anchor that it sits at, or the tag that it rides on.",
+                )
+            elif receiver.get("tag"):
+                self._check_rider(receiver)
+            elif anchor_id in anchors:
+                self._check_angles(receiver, anchors[anchor_id])
+            elif anchor_id:
+                self._complain(
+                    "receiver", receiver, "anchor", f'no anchor is called "{anchor_id}". {_suggest(anchor_id, anchors)}'
+                )
+
+    def _check_angles(self, receiver: Table, anchor: Table) -> None:
+        protocol, angles = receiver.get("protocol"), anchor.get("angles")
+        fitting = ANGLES_OF_PROTOCOL.get(str(protocol), ())
+        if not protocol or receiver.get("use") == "rssi":
+            return
+        if fitting and (angles or receiver.get("use") == "angles") and angles not in fitting:
+            self._complain("anchor", anchor, "angles", f'its "{protocol}" receiver needs angles = "{fitting[0]}".')
+        elif receiver.get("use") == "angles" and not fitting:
+            self._complain("receiver", receiver, "use", f'"{protocol}" gives no angles. Write use = "rssi".')
+
+    def _check_rider(self, receiver: Table) -> None:
+        """Also replaces the name of the receiver's tag by its id."""
+        tags = TagList([Tag(tag["id"], tag.get("name")) for tag in self.entries["tag"] if tag.get("id")])
+        tag_id = tags.id_of(receiver["tag"])
+        if not tag_id:
+            self._complain(
+                "receiver", receiver, "tag", f'no such tag is listed. Add a [[tag]] with id = "{receiver["tag"]}".'
+            )
+        if not any("beacon" in anchor for anchor in self.entries["anchor"]):
+            self._complain(
+                "receiver", receiver, "tag", 'no anchor has a beacon for it to hear. Give each one beacon = "<id>".'
+            )
+        if receiver.get("use") == "angles":
+            self._complain(
+                "receiver",
+                receiver,
+                "use",
+                "a receiver on a tag turns with it, so only its RSSI is used. Remove this key.",
+            )
+        receiver["tag"] = tag_id and tag_id.decode()
+
+    def _check_tags(self) -> None:
+        self._check_unique("tag", "id")
+        self._check_unique("tag", "name")
+        unnamed_ids = {tag.get("id") for tag in self.entries["tag"] if "name" not in tag}
+        for tag in self.entries["tag"]:
+            if "irk" in tag and "*" in (tag.get("id") or ""):
+                self._complain(
+                    "tag", tag, "irk", 'a key belongs to one tag. Give it an id of your own, such as "phone".'
+                )
+            elif tag.get("name") and "*" in (tag.get("id") or ""):
+                self._complain(
+                    "tag", tag, "name", "an id with * stands for many tags, so it can have no name. Remove it."
+                )
+            elif tag.get("name") and tag["name"] in unnamed_ids:
+                self._complain("tag", tag, "name", "this is the id of another tag. Choose another name.")
+
+    def _check_beacon_ids(self) -> None:
+        """Refuse an id that begins like an iBeacon's, if no receiver could ever give it.
+
+        Only `text` receivers, recordings, keys and riders bring ids of the user's own.
+        """
+        receivers = self.entries["receiver"]
+        if not receivers or any(receiver.get("protocol") == "text" for receiver in receivers):
+            return
+        riders = {receiver.get("tag") for receiver in receivers}
+        for kind, key in (("tag", "id"), ("anchor", "beacon")):
+            for entry in self.entries[kind]:
+                given = entry.get(key) or ""
+                if "irk" not in entry and given not in riders and _is_broken_ibeacon(given):
+                    remedy = "Write <uuid>-<major>-<minor> with decimal numbers, or <namespace>-<instance>."
+                    self._complain(kind, entry, key, f"no beacon has an id of this form. {remedy}")
+
+    def _check_mqtt(self, mqtt: Table) -> None:
+        for key, needed in (("password_file", "username"), ("key_file", "cert_file")):
+            if key in mqtt and needed not in mqtt:
+                self.problems.append(f"mqtt.{needed}: missing. It goes with {key}.")
+        if mqtt.get("tls") is False and any(key in mqtt for key in TLS_FILES):
+            self.problems.append("mqtt.tls: it is false, but certificates are given. Remove one or the other.")

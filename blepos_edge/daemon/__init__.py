@@ -1,0 +1,1 @@
+"""The running service: sources into positioning into outputs, once a window."""

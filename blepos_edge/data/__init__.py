@@ -1,0 +1,1 @@
+"""What passes between the parts: reports, positions, health, and recordings with their file."""

@@ -1,0 +1,1 @@
+"""Where positions, states and health go."""

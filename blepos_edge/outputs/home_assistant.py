@@ -1,0 +1,160 @@
+"""Home Assistant's MQTT discovery: a device for each tag, and one for the daemon.
+
+Every change becomes a row in its database, so its entities read slow topics of their own.
+"""
+
+import json
+import math
+import random
+from typing import Any, Dict, Optional, Tuple
+
+from paho.mqtt.client import MQTTMessage
+
+from blepos_edge import __version__
+from blepos_edge.broker.publisher import Publisher
+from blepos_edge.data.positions import Positions, State
+from blepos_edge.site import Site
+from blepos_edge.site.settings import HomeAssistant
+
+BIRTH_DELAY_S = (1.0, 3.0)  # it asks for a random wait, so that not every device answers at once
+
+
+def _template(expression: str) -> str:
+    """A topic that is being cleared has no JSON, which must not show up as an error in Home Assistant's log."""
+    return "{%% if value_json is defined %%}{{ %s }}{%% endif %%}" % expression
+
+
+def _sensor(name: str, key: str, **more: Any) -> Dict[str, Any]:
+    return {"platform": "sensor", "name": name, "value_template": _template(f"value_json.{key}"), **more}
+
+
+_COORDINATE = {
+    "device_class": "distance",
+    "unit_of_measurement": "m",
+    "suggested_display_precision": 1,
+    "enabled_by_default": False,
+}
+_DIAGNOSTIC = {"entity_category": "diagnostic"}
+TAG_COMPONENTS = {
+    "tracker": {
+        "platform": "device_tracker",
+        "name": None,
+        "source_type": "bluetooth_le",
+        "value_template": _template("'home' if value_json.present else 'not_home'"),
+        "json_attributes_template": (
+            "{{ {'in_zones': ['zone.home'] if value_json is defined and value_json.present else []} | tojson }}"
+        ),
+    },
+    "zone": _sensor("Zone", "zone", icon="mdi:floor-plan"),
+    "x": _sensor("X", "x_m", **_COORDINATE),
+    "y": _sensor("Y", "y_m", **_COORDINATE),
+}
+DAEMON_COMPONENTS = {
+    "problem": {
+        "platform": "binary_sensor",
+        "name": "Problem",
+        "device_class": "problem",
+        "value_template": "{{ 'ON' if value_json.problems else 'OFF' }}",
+        "json_attributes_template": "{{ {'problems': value_json.problems} | tojson }}",
+        **_DIAGNOSTIC,
+    },
+    "receivers": _sensor("Receivers working", "receivers_working", **_DIAGNOSTIC),
+    "tags": _sensor("Tags present", "tags_present"),
+    "method": _sensor("Method", "method", **_DIAGNOSTIC),
+}
+
+
+class Discovery:
+    """Make it before the publisher connects."""
+
+    def __init__(self, site: Site, settings: HomeAssistant, publisher: Publisher) -> None:
+        self._site, self._settings, self._publisher, self._topics = site, settings, publisher, publisher.topics
+        self._daemon_id = f"blepos_{site.name}"
+        self._states: Dict[str, State] = {}
+        self._places: Dict[str, Tuple[float, Optional[float], Optional[float]]] = {}  # when it was published, x and y
+        self._daemon_summary = ""
+        self._born, self._resend_s = False, math.inf
+        publisher.connection.subscribe(f"{settings.discovery_prefix}/status", self._note_birth)
+        publisher.connection.subscribe(self._config_topic("+"), self._note_config)
+        device = {"name": f"blepos {site.name}", "model": "blepos-edge", "sw_version": __version__}
+        self._announce(self._daemon_id, device, self._topics.daemon_summary, DAEMON_COMPONENTS)
+
+    def update(self, now_s: float, changes: Dict[str, Optional[State]], positions: Positions) -> None:
+        """Call it once a window. A change of state goes out at once, and a new place at most every `every_s`."""
+        for tag, state in changes.items():
+            self._change(tag, state)
+        for row, tag in enumerate(positions.tag):
+            told_s, *told_m = self._places[tag]
+            if now_s - told_s >= self._settings.every_s:
+                x_m, y_m = positions.place_m[row].round(1).tolist()
+                self._places[tag] = (now_s, x_m, y_m)
+                if told_m != [x_m, y_m]:
+                    self._summarise(tag)
+        if self._born and self._resend_s == math.inf:
+            self._resend_s = now_s + random.uniform(*BIRTH_DELAY_S)
+        if now_s >= self._resend_s:
+            self._born, self._resend_s = False, math.inf
+            self._publisher.resend()
+
+    def note_health(self, summary: Dict[str, Any]) -> None:
+        payload = json.dumps(summary)
+        if payload != self._daemon_summary:
+            self._daemon_summary = payload
+            self._publisher.retain(self._topics.daemon_summary, payload)
+
+    def _change(self, tag: str, state: Optional[State]) -> None:
+        # Two underscores, so that site "a" with tag "b" is not taken for the daemon of site "a_b".
+        device_id, topic = f"{self._daemon_id}__{tag}", self._topics.summary(tag)
+        if state is None:
+            del self._states[tag], self._places[tag]
+            for each in (self._config_topic(device_id), topic):
+                self._publisher.retain(each, None)
+            return
+        if tag not in self._states:
+            known = {
+                "topic": topic,
+                "value_template": _template("'offline' if value_json.present is none else 'online'"),
+            }
+            self._announce(device_id, {"name": tag, "via_device": self._daemon_id}, topic, TAG_COMPONENTS, known)
+        self._states[tag] = state
+        self._places[tag] = (-math.inf, None, None)  # the position that came with a change fills it in at once
+        self._summarise(tag)
+
+    def _summarise(self, tag: str) -> None:
+        _, x_m, y_m = self._places[tag]
+        self._publisher.retain(
+            self._topics.summary(tag), json.dumps({**self._states[tag]._asdict(), "x_m": x_m, "y_m": y_m})
+        )
+
+    def _announce(
+        self, device_id: str, device: dict, state_topic: str, components: Dict[str, Any], *conditions: dict
+    ) -> None:
+        entities = {key: {**entity, "unique_id": f"{device_id}_{key}"} for key, entity in components.items()}
+        for entity in entities.values():
+            if "json_attributes_template" in entity:
+                entity["json_attributes_topic"] = state_topic
+        alive = {
+            "topic": self._topics.alive,
+            "value_template": _template("'online' if value_json.alive else 'offline'"),
+        }
+        config = {
+            "device": {"identifiers": [device_id], **device},
+            "origin": {"name": "blepos-edge", "sw_version": __version__},
+            "availability": [{"topic": self._topics.status}, alive, *conditions],
+            "availability_mode": "all",
+            "state_topic": state_topic,
+            "components": entities,
+        }
+        self._publisher.retain(self._config_topic(device_id), json.dumps(config))
+
+    def _config_topic(self, device_id: str) -> str:
+        return f"{self._settings.discovery_prefix}/device/{device_id}/config"
+
+    def _note_birth(self, message: MQTTMessage) -> None:
+        self._born |= message.payload == b"online" and not message.retain
+
+    def _note_config(self, message: MQTTMessage) -> None:
+        """Only a device that this daemon announced may be cleared."""
+        if message.topic.startswith(self._config_topic(self._daemon_id)[: -len("/config")]):
+            if json.dumps(self._topics.status).encode() in message.payload:
+                self._publisher.note_retained(message)

@@ -1,0 +1,31 @@
+"""Positions and states as JSON."""
+
+import functools
+import json
+from typing import List
+
+import numpy as np
+
+from blepos_edge.data.positions import Positions, State
+from blepos_edge.site import Site
+
+# A template is five times quicker than json.dumps. Site, tag and method names need no escaping; zone names do.
+_POSITION = (
+    '{"site": "SITE", "tag": "%s", "time_s": %.3f, "x_m": %.3f, "y_m": %.3f, "accuracy_m": %.2f, '
+    '"vx_m_s": %.2f, "vy_m_s": %.2f, "anchor_count": %d, "zone": %s, "method": "%s"}'
+)
+_as_json = functools.lru_cache(maxsize=1024)(json.dumps)
+
+
+def position_payloads(site: Site, positions: Positions, epoch_s: float = 0.0) -> List[str]:
+    """One JSON object for each position. `epoch_s` is added to their times."""
+    numbers = np.vstack(
+        [positions.time_s + epoch_s, positions.place_m.T, positions.accuracy_m, positions.velocity_m_s.T]
+    )
+    zones = map(_as_json, positions.zone)
+    rows = zip(positions.tag, *numbers.tolist(), positions.anchor_count.tolist(), zones, positions.method)
+    return list(map(_POSITION.replace("SITE", site.name).__mod__, rows))
+
+
+def state_payload(tag: str, state: State, time_s: float) -> str:
+    return json.dumps({"tag": tag, "present": state.present, "zone": state.zone, "time_s": round(time_s, 3)})

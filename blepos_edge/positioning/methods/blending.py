@@ -1,0 +1,21 @@
+"""A learned method's bond with `geometry`, which is its check and its fallback."""
+
+import numpy as np
+
+from blepos_edge.positioning.fixes import COVARIANCE, PLACE, VAR_X, VAR_Y
+
+
+def hand_over(fixes: np.ndarray, geometry_fixes: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Each fix, blended with a share of geometry's."""
+    return fixes + shares[:, None] * (geometry_fixes - fixes)
+
+
+def widen_by_disagreement(fixes: np.ndarray, geometry_fixes: np.ndarray, deviations: float) -> None:
+    """Stretch each covariance towards geometry's fix where the two are too far apart to both be right, in place.
+
+    A network is sure of itself even in a case that it never met, and its validation errors cannot show that.
+    deviations: the gap, in standard deviations of geometry's fix, at which either is as likely to be the wrong one.
+    """
+    dx_m, dy_m = (geometry_fixes[:, PLACE] - fixes[:, PLACE]).T
+    odds = ((dx_m**2 + dy_m**2) / (deviations**2 * (geometry_fixes[:, VAR_X] + geometry_fixes[:, VAR_Y]) / 2)) ** 3
+    fixes[:, COVARIANCE] += (np.array([dx_m**2, dx_m * dy_m, dy_m**2]) * odds / (1 + odds) / 2).T

@@ -1,0 +1,32 @@
+"""What the methods with a network share: their two halves, and their bond with `geometry`."""
+
+import abc
+from typing import Any, Dict, Sequence
+
+import numpy as np
+
+from blepos_edge.positioning.window import Window
+from blepos_edge.site import Anchor
+
+
+class LearnedMethod(abc.ABC):
+    """Training calls `inputs` as the daemon does, so that a network sees in service what it saw in training.
+
+    Windows reach it with the model's anchors, in the model's order.
+    """
+
+    name: str
+    input_size: int
+    output_size: int
+
+    @abc.abstractmethod
+    def __init__(self, anchors: Sequence[Anchor], settings: Dict[str, Any], slot_count: int) -> None:
+        """Set up the filters from the settings in a model file."""
+
+    @abc.abstractmethod
+    def inputs(self, window: Window) -> np.ndarray:
+        """Fold a window into the history, and return the network's inputs: float32 (tags, input_size)."""
+
+    @abc.abstractmethod
+    def fixes(self, inputs: np.ndarray, outputs: np.ndarray, geometry_fixes: np.ndarray) -> np.ndarray:
+        """Turn the network's outputs into fixes. `geometry_fixes` are those of `geometry` for the same tags."""

@@ -1,0 +1,1 @@
+"""The radio model, its likelihood, and the calibration that fills it in for a site."""

@@ -1,0 +1,96 @@
+"""What a site file describes, once it has been checked. Fields are named after its keys, and hold their defaults."""
+
+from pathlib import Path
+from typing import List, NamedTuple, Optional, Tuple
+
+import numpy as np
+
+from blepos_edge.site.settings import FloorPlan, HomeAssistant, Mqtt, Positioning
+from blepos_edge.site.tags import TagList
+
+
+class Anchor(NamedTuple):
+    id: str
+    position_m: Tuple[float, float, float]
+    angles: Optional[str] = None  # the convention of its angles; None if it gives only RSSI
+    yaw_deg: float = 0.0
+    pitch_deg: float = 0.0
+    roll_deg: float = 0.0
+    rssi_1m_dbm: float = -59.0  # the usual figure for a 0 dBm beacon
+    path_loss_exponent: float = 2.2  # 2 is free space; furnished rooms lose a little more
+    rssi_noise_db: Optional[float] = None  # the noises' defaults belong to the radio model
+    azimuth_noise_deg: Optional[float] = None
+    elevation_noise_deg: Optional[float] = None
+    beacon: Optional[str] = None  # the id that it advertises, for receivers that ride on tags
+
+    @property
+    def axes(self) -> np.ndarray:
+        """The anchor's forward, right and up, as rows of unit vectors in the site's frame.
+
+        A positive roll turns it clockwise as seen from behind, so that its right side dips.
+        """
+        yaw, pitch, roll = np.radians([self.yaw_deg, self.pitch_deg, self.roll_deg])
+        forward = np.array([np.cos(pitch) * np.cos(yaw), np.cos(pitch) * np.sin(yaw), np.sin(pitch)])
+        right = np.array([np.sin(yaw), -np.cos(yaw), 0.0])
+        up = np.cross(right, forward)
+        return np.array([forward, np.cos(roll) * right - np.sin(roll) * up, np.sin(roll) * right + np.cos(roll) * up])
+
+    def turn_from_deg(self, other: "Anchor") -> float:
+        """The angle of the one rotation that takes the other's orientation to this one's."""
+        cosine = (np.trace(self.axes.T @ other.axes) - 1) / 2
+        return float(np.degrees(np.arccos(np.clip(cosine, -1, 1))))
+
+    def with_axes(self, axes: np.ndarray) -> "Anchor":
+        """This anchor, turned to have these `axes`. Facing straight down or up, it keeps its roll."""
+        forward, right, up = axes
+        pitch = np.arcsin(np.clip(forward[2], -1, 1))
+        if np.hypot(*forward[:2]) > 1e-6:
+            yaw, roll = np.arctan2(forward[1], forward[0]), np.arctan2(-right[2], up[2])
+        else:
+            roll = np.radians(self.roll_deg)
+            level_right = np.cos(roll) * right + np.sin(roll) * up
+            yaw = np.arctan2(level_right[0], -level_right[1])
+        yaw_deg, pitch_deg, roll_deg = np.degrees([yaw, pitch, roll]).tolist()
+        return self._replace(yaw_deg=yaw_deg % 360, pitch_deg=pitch_deg, roll_deg=roll_deg)
+
+
+class Receiver(NamedTuple):
+    port: str
+    protocol: str
+    anchor: Optional[str] = None  # it sits at an anchor,
+    tag: Optional[str] = None  # or it rides on the tag with this id
+    use: Optional[str] = None  # "angles" or "rssi", to take only that from it
+    baud: Optional[int] = None  # None: the protocol's default
+    flow_control: Optional[bool] = None
+    board_id: Optional[str] = None  # ublox
+    board: str = "BRD4191A"  # silabs, as are the next two
+    cte: str = "proprietary"
+    spacing_mm: float = 36.0  # fitted to real packets; the maker does not publish it
+
+
+class Zone(NamedTuple):
+    name: str
+    outline_m: np.ndarray  # (corners, 2)
+
+
+class Site(NamedTuple):
+    path: Path
+    name: str
+    outline_m: np.ndarray  # (corners, 2)
+    tag_height_m: float
+    anchors: Tuple[Anchor, ...]
+    receivers: Tuple[Receiver, ...] = ()
+    tags: TagList = TagList(())
+    zones: Tuple[Zone, ...] = ()
+    positioning: Positioning = Positioning()
+    mqtt: Mqtt = Mqtt()
+    home_assistant: Optional[HomeAssistant] = None
+    floor_plan: Optional[FloorPlan] = None
+
+    @property
+    def anchor_ids(self) -> List[str]:
+        return [anchor.id for anchor in self.anchors]
+
+    def height_of_m(self, tag_id: bytes) -> float:
+        tag = self.tags.find(tag_id)
+        return self.tag_height_m if not tag or tag.height_m is None else tag.height_m

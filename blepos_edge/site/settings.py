@@ -1,0 +1,42 @@
+"""The tables of a site file that tune the daemon. Fields are named after their keys, and hold their defaults."""
+
+from pathlib import Path
+from typing import NamedTuple, Optional
+
+import numpy as np
+
+
+class Positioning(NamedTuple):
+    model: Optional[Path] = None
+    backend: str = "auto"
+    window_ms: float = 100.0
+    absent_after_s: float = 30.0
+    askew_after_s: float = 120.0
+
+    @property
+    def window_s(self) -> float:
+        return self.window_ms / 1000
+
+
+class Mqtt(NamedTuple):
+    host: str = "localhost"
+    port: int = 1883
+    topic_prefix: str = "blepos"
+    keepalive_s: int = 15
+    health_every_s: float = 2.0
+    username: Optional[str] = None
+    password_file: Optional[Path] = None
+    tls: bool = False
+    ca_file: Optional[Path] = None
+    cert_file: Optional[Path] = None
+    key_file: Optional[Path] = None
+
+
+class HomeAssistant(NamedTuple):
+    discovery_prefix: str = "homeassistant"
+    every_s: float = 10.0
+
+
+class FloorPlan(NamedTuple):
+    image: Path
+    corners_m: Optional[np.ndarray] = None  # of the image: bottom left, top right. None: those of the outline's box

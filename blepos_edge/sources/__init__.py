@@ -1,0 +1,1 @@
+"""Where reports come from: the hub, the sources under it, and the protocols that they speak."""

@@ -1,0 +1,1 @@
+"""A file for each protocol, and the registry that names them."""

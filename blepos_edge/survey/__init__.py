@@ -1,0 +1,1 @@
+"""Working with recordings: making, loading, evaluating and calibrating with them."""

@@ -1,0 +1,74 @@
+"""Examples to learn from: what the first half of a method makes of a survey's windows."""
+
+from typing import Callable, NamedTuple, Sequence
+
+import numpy as np
+
+from blepos_edge.base.errors import UserError
+from blepos_edge.data.recording import Recording
+from blepos_edge.data.reports import Reports
+from blepos_edge.positioning.replay import window_bounds
+from blepos_edge.positioning.window import SOFT_DB, History, Window
+from blepos_edge.site import Site
+from blepos_edge.site.outline import depths_m
+
+MAX_OUTSIDE_M = 4.0
+
+
+class Examples(NamedTuple):
+    inputs: np.ndarray  # (examples, inputs)
+    truth_m: np.ndarray  # (examples, 2)
+    stretch: np.ndarray  # the index of the stretch that each came from
+    time_s: np.ndarray  # since the start of that stretch
+    height_m: np.ndarray  # of its tag
+
+
+def examples(site: Site, parts: Sequence[Recording], first_half: Callable[[Window], np.ndarray]) -> Examples:
+    """What `first_half` makes of each window that has the true place. It must have a slot for each stretch.
+
+    The stretches play side by side, each as a tag of its own from a cold start.
+    """
+    if not parts:
+        raise UserError("the survey has no reports with the true place from the anchors that are left.")
+    starts_s = [part.reports.time_s[:1] for part in parts]
+    slots = np.repeat(np.arange(len(parts)), [part.reports.size for part in parts])
+    time_s = np.concatenate([part.reports.time_s - start_s for part, start_s in zip(parts, starts_s)])
+    anchor, measured, truth_m = (
+        np.concatenate(column) for column in zip(*((p.reports.anchor, p.reports.measured, p.truth_m) for p in parts))
+    )
+    order = np.argsort(time_s, kind="stable")
+    reports = Reports(time_s, slots, anchor, measured).take(order)
+    slots, truth_m = slots[order], truth_m[order]
+    _refuse_strays(site, truth_m[~np.isnan(truth_m[:, 0])])
+    heights_m = np.array([site.height_of_m(part.reports.tag[0]) if part.reports.size else 0.0 for part in parts])
+    history, found = History(len(parts), len(site.anchors)), []
+    bounds = window_bounds(reports.time_s, 0.0, site.positioning.window_s)[0]
+    for begin, end in zip(bounds, bounds[1:]):
+        window = history.add(slots[begin:end], reports.take(slice(begin, end)))
+        newest_truth_m = np.empty((len(window.slots), 2))
+        newest_truth_m[window.rows] = truth_m[begin:end]
+        found.append((first_half(window), newest_truth_m, window.slots, window.time_s, heights_m[window.slots]))
+    every = Examples(*map(np.concatenate, zip(*found)))
+    return Examples(*(column[~np.isnan(every.truth_m[:, 0])] for column in every))
+
+
+def _refuse_strays(site: Site, truth_m: np.ndarray) -> None:
+    outside = depths_m(site.outline_m, truth_m) < -MAX_OUTSIDE_M
+    if outside.any():
+        x_m, y_m = truth_m[outside.argmax()]
+        raise UserError(
+            f"the survey has places far outside the outline in {site.path}, such as ({x_m:g}, {y_m:g}). "
+            "Give x_m and y_m in metres, from the same origin as the site file's."
+        )
+
+
+def readings(site: Site, parts: Sequence[Recording]) -> Examples:
+    """Each window's mean measurements, (windows, anchors, 3), a stretch after another and in order of time."""
+
+    def in_reports_units(window: Window) -> np.ndarray:
+        power, sine, cosine, tilt = np.moveaxis(window.readings, -1, 0)
+        return np.stack([SOFT_DB * np.log(power), np.degrees(np.arctan2(sine, cosine)), tilt], -1).astype(np.float32)
+
+    found = examples(site, parts, in_reports_units)
+    order = np.argsort(found.stretch, kind="stable")
+    return Examples(*(column[order] for column in found))

@@ -1,0 +1,179 @@
+"""Training walks: tags that are simulated through a radio map, with the survey's own noise.
+
+A network that sees only the survey learns its path by heart. These walks go everywhere, and each has its own errors
+of the map, its own offsets and silent anchors, and its own tag. Some replay the survey itself with those on top.
+"""
+
+from typing import Iterator, NamedTuple, Tuple
+
+import numpy as np
+from tqdm import trange
+
+from blepos_edge.data.reports import AZIMUTH, RSSI, Reports
+from blepos_edge.positioning.methods.method import LearnedMethod
+from blepos_edge.positioning.window import History
+from blepos_edge.site import Site
+from blepos_edge.site.outline import confine, random_places
+from blepos_edge.survey.examples import Examples
+from blepos_edge.survey.spots import even_chances
+from blepos_edge.training.radio_map import RadioMap
+
+EPISODE_S, EPISODE_WINDOWS = 25.0, (40, 150)  # long enough to fill the slowest mean, within these counts
+SIDE_BY_SIDE, EXAMPLES_PER_EPISODE = 2000, 10
+MAX_INPUT_VALUES = 1.5e8  # 600 MB of examples; a site with many anchors gets fewer episodes
+WAYPOINTS = 8
+REPLAY_SHARE = 0.15  # of episodes, for a survey that walks; one that stands would teach "still, and on a spot"
+ON_SURVEY_SHARE = 0.5  # of routes go from one surveyed spot to another nearby
+REST_SHARE, MEAN_REST_S = 0.2, 25.0
+SLOWEST_M_S = 0.25
+MOVING_M_S = 0.1
+
+MAP_ERROR = 1.2  # times the map's own doubt
+OFFSETS = (2.5, 3.0, 3.0)  # how far an anchor drifts over the months; dB, and degrees
+SILENT_SHARE = 0.05  # of anchors
+OTHER_TAG_SHARE, OTHER_TAG_DB = 0.3, 14.0
+OTHER_RATE_SHARE, OTHER_RATE_FACTOR = 0.1, 8.0
+MAX_LAG_WINDOWS = 5.0
+# The map's errors change as the tag moves, and with time: the distance and the time for its doubt, and for its grain.
+FADE_M, FADE_S = np.array([[1.0], [0.25]]), np.array([[60.0], [30.0]])
+
+
+class Step(NamedTuple):
+    """One window of every episode."""
+
+    slots: np.ndarray  # of each report
+    reports: Reports
+    truth_m: np.ndarray  # (episodes, 2)
+    moving: np.ndarray  # (episodes,)
+
+
+class Episodes:
+    def __init__(self, site: Site, survey: Examples, radio_map: RadioMap, rng: np.random.Generator) -> None:
+        self._site, self._survey, self._map, self._rng = site, survey, radio_map, rng
+        self._chances = even_chances(survey.truth_m)
+        self._starts = np.diff(survey.stretch, prepend=-1) != 0
+        intervals_s = np.diff(survey.time_s, prepend=0)
+        interval_s = float(np.median(intervals_s[~self._starts])) if not self._starts.all() else 1.0
+        self._intervals_s = np.where(self._starts, interval_s, intervals_s.clip(1e-3, 2.0))
+        self.window_count = int(np.clip(EPISODE_S / interval_s, *EPISODE_WINDOWS))
+
+        clock_s = survey.time_s + 1e6 * survey.stretch
+        before, after = clock_s.searchsorted(clock_s - 1.1), clock_s.searchsorted(clock_s + 1.1) - 1
+        moved_m = np.linalg.norm(survey.truth_m[after] - survey.truth_m[before], axis=1)
+        self._speeds_m_s = moved_m / (clock_s[after] - clock_s[before] + 1e-9)
+
+        # Anchors that smooth their angles lag behind the tag, and show it by the correlation of their noise.
+        angles = radio_map.noise[..., AZIMUTH:].clip(-25, 25)
+        products = angles[1:] * angles[:-1]
+        correlation = np.clip(np.nansum(products) / (np.sum(angles[1:][~np.isnan(products)] ** 2) + 1e-9), 0, 0.99)
+        self._lag_s = interval_s * min(correlation / (1 - correlation), MAX_LAG_WINDOWS) + 1e-3
+        rssi_dbm = survey.inputs[..., RSSI]
+        self._faintest_dbm = np.min(rssi_dbm[~np.isnan(rssi_dbm)], initial=-90)
+        self._fastest_m_s = max([1.5] + [tag.max_speed_m_s for tag in site.tags])
+
+    def examples(self, method: LearnedMethod, count: float) -> Tuple[np.ndarray, ...]:
+        """The inputs, the true place and whether the tag moves, at random windows of about `count` episodes.
+
+        The method must have SIDE_BY_SIDE slots.
+        """
+        count, found = min(count, MAX_INPUT_VALUES / EXAMPLES_PER_EPISODE / method.input_size), []
+        batch_count = int(np.ceil(count / SIDE_BY_SIDE))
+        for _ in trange(batch_count, desc="simulating walks", unit="batch", mininterval=0.5, disable=None):
+            history = History(SIDE_BY_SIDE, len(self._site.anchors))
+            for step in self._play(SIDE_BY_SIDE):
+                inputs = method.inputs(history.add(step.slots, step.reports))
+                taken = self._rng.random(SIDE_BY_SIDE) < EXAMPLES_PER_EPISODE / self.window_count
+                found.append((inputs[taken], step.truth_m[taken], step.moving[taken]))
+        return tuple(map(np.concatenate, zip(*found)))
+
+    def _play(self, count: int) -> Iterator[Step]:
+        """`count` episodes side by side from a cold start, each in the slot of its number."""
+        rng, radio_map, survey = self._rng, self._map, self._survey
+        shape = (count,) + radio_map.grain.shape
+        replayed = rng.random(count) < REPLAY_SHARE * (self._chances @ (self._speeds_m_s > MOVING_M_S))
+        rows = rng.choice(len(self._chances), count, p=self._chances) - rng.integers(self.window_count, size=count)
+        walkers = _Walkers(self._routes(count), self._fastest_m_s, rng)
+        offsets = self._offsets(count)
+        # Heavy tails: now and then the map is far off for one anchor.
+        size = np.where(replayed, 0.5, MAP_ERROR)[:, None] * np.sqrt(5 / rng.chisquare(6, shape[:2]))
+        size = size[..., None].astype(np.float32)
+        other_rate = (rng.random(count) < OTHER_RATE_SHARE) & ~replayed
+        pace = np.where(other_rate, OTHER_RATE_FACTOR ** rng.uniform(-1, 1, count), 1.0)
+        lag_s = self._lag_s * pace * rng.uniform(0.5, 1.5, count)
+        pool = rng.standard_normal((2, 3 * count) + shape[1:], np.float32)  # slices of it stand in for fresh draws
+        errors, time_s, lagging_m = pool[:, :count].copy(), np.zeros(count), walkers.place_m.copy()
+        for _ in range(self.window_count):
+            rows = (rows + 1) % len(self._chances)
+            step_s = np.clip(self._intervals_s[rows] * pace, 0.01, 3.0)
+            time_s += step_s + 100 * (replayed & self._starts[rows])  # a replay that runs into another stretch restarts
+            speeds_m_s = np.where(replayed, self._speeds_m_s[rows], walkers.advance(step_s))
+            truth_m = np.where(replayed[:, None], survey.truth_m[rows], walkers.place_m)
+            lagging_m += -np.expm1(-step_s / lag_s)[:, None] * (truth_m - lagging_m)
+
+            kept = np.exp(-step_s * (speeds_m_s / FADE_M + 1 / FADE_S)).astype(np.float32)[..., None, None]
+            first = rng.integers(count, 2 * count)
+            errors *= kept
+            errors += np.sqrt(1 - kept**2) * pool[:, first : first + count]
+            cells = radio_map.grid.cells(truth_m)
+            measured = radio_map.mean[radio_map.grid.cells(lagging_m)]
+            measured[..., RSSI] = radio_map.mean[cells, :, RSSI]
+            measured += radio_map.noise[rows]
+            measured[replayed] = survey.inputs[rows[replayed]]
+            measured += offsets + size * (radio_map.doubt[cells] * errors[0] + radio_map.grain * errors[1])
+            measured[measured[..., RSSI] < self._faintest_dbm] = np.nan
+
+            slots, anchor = np.divmod(np.arange(count * shape[1]), shape[1])
+            reports = Reports(time_s[slots], slots, anchor.astype(np.int32), measured.reshape(-1, 3))
+            yield Step(slots, reports, truth_m, speeds_m_s > MOVING_M_S)
+
+    def _offsets(self, count: int) -> np.ndarray:
+        """What is added to an episode's measurements from start to end; NaN for its silent anchors."""
+        rng = self._rng
+        offsets = rng.standard_normal((count,) + self._map.grain.shape) * OFFSETS
+        other_tag = rng.random((count, 1)) < OTHER_TAG_SHARE
+        offsets[..., RSSI] += other_tag * rng.uniform(-OTHER_TAG_DB, OTHER_TAG_DB, (count, 1))
+        # Most episodes lose next to no anchors, and a few lose many.
+        offsets[rng.random(offsets.shape[:2]) < rng.beta(0.3, 0.3 / SILENT_SHARE - 0.3, (count, 1))] = np.nan
+        return offsets.astype(np.float32)
+
+    def _routes(self, count: int) -> np.ndarray:
+        """(count, WAYPOINTS, 2). Waypoints are spread past the outline and pulled in, so walls get their share."""
+        rng, outline_m, spots_m = self._rng, self._site.outline_m, self._map.spots_m
+        routes_m = random_places(outline_m, count * WAYPOINTS, rng)
+        routes_m += rng.standard_normal(routes_m.shape) * 0.05 * np.ptp(outline_m, axis=0)
+        confine(outline_m, routes_m)
+        routes_m = routes_m.reshape(count, WAYPOINTS, 2)
+        on_survey = routes_m[: int(count * ON_SURVEY_SHARE)]
+        on_survey[:, 0] = rng.choice(spots_m, len(on_survey))
+        for index in range(1, WAYPOINTS):
+            choices_m = rng.choice(spots_m, (len(on_survey), 6))
+            distances_m = np.linalg.norm(choices_m - on_survey[:, index - 1, None], axis=2)
+            nearest = np.where(distances_m > 1, distances_m, np.inf).argmin(axis=1)
+            on_survey[:, index] = choices_m[np.arange(len(on_survey)), nearest]
+        return routes_m
+
+
+class _Walkers:
+    """Tags that each follow a route at their own speed, and sometimes rest at a waypoint."""
+
+    def __init__(self, routes_m: np.ndarray, fastest_m_s: float, rng: np.random.Generator) -> None:
+        self._routes_m, self._rng = routes_m, rng
+        self.place_m = routes_m[:, 0].copy()
+        self._goal = np.ones(len(routes_m), int)
+        self._speeds_m_s = SLOWEST_M_S * (fastest_m_s / SLOWEST_M_S) ** rng.random(len(routes_m))
+        self._rest_s = self._rests_s(len(routes_m))
+
+    def advance(self, step_s: np.ndarray) -> np.ndarray:
+        """Move on, and return each one's speed."""
+        self._rest_s -= step_s
+        speeds_m_s = self._speeds_m_s * (self._rest_s <= 0)
+        ahead_m = self._routes_m[np.arange(len(step_s)), self._goal % WAYPOINTS] - self.place_m
+        share = np.minimum(speeds_m_s * step_s / (np.hypot(*ahead_m.T) + 1e-9), 1.0)
+        self.place_m += share[:, None] * ahead_m
+        arrived = share == 1
+        self._goal += arrived
+        self._rest_s[arrived] = self._rests_s(arrived.sum())
+        return speeds_m_s
+
+    def _rests_s(self, count: int) -> np.ndarray:
+        return self._rng.exponential(MEAN_REST_S, count) * (self._rng.random(count) < REST_SHARE)

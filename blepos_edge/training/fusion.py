@@ -1,0 +1,86 @@
+"""The network of `fusion`, and its training on walks through the survey's radio map."""
+
+from typing import Sequence
+
+import numpy as np
+import torch
+from torch import nn
+
+from blepos_edge.data.recording import Recording
+from blepos_edge.data.reports import RSSI
+from blepos_edge.positioning.methods.fusion import LEAST_SPREAD_M, LOG_SPREAD, MOVING_ODDS, OFFSET_M, Fusion
+from blepos_edge.survey.evaluate import Scores
+from blepos_edge.survey.examples import readings
+from blepos_edge.training.episodes import SIDE_BY_SIDE, Episodes
+from blepos_edge.training.radio_map import fit_radio_map
+from blepos_edge.training.trainer import Trainer
+
+TIME_CONSTANTS_S = (0.3, 1.5, 6.0)
+WIDTH = 128
+STEPS, BATCH_SIZE, LEARNING_RATE = 8000, 256, 5e-3
+EPISODES = 48_000
+FREEDOM = 4.0  # of the Student-t whose spread the network learns
+SPREAD_SCALE = 0.9  # the spread is learnt under months of drift, and for fixes that the tracker then improves
+
+
+class FusionNetwork(nn.Module):
+    def __init__(self, input_mean: np.ndarray, spread_m: float) -> None:
+        super().__init__()
+        self.input_mean = nn.Buffer(torch.from_numpy(input_mean))
+        self.output_scale = nn.Buffer(torch.tensor([spread_m, spread_m, 1.0, 1.0, 1.0]))
+        hidden = [layer for size in (len(input_mean), WIDTH, WIDTH) for layer in (nn.Linear(size, WIDTH), nn.SiLU())]
+        self.layers = nn.Sequential(*hidden, nn.Linear(WIDTH, Fusion.output_size))
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.layers(inputs - self.input_mean) * self.output_scale
+
+
+def loss(outputs: torch.Tensor, offsets_m: torch.Tensor, moving: torch.Tensor) -> torch.Tensor:
+    """The likelihood teaches the spread; the plain distance keeps hard places from being given up."""
+    errors_m, spreads_m = outputs[:, OFFSET_M] - offsets_m, LEAST_SPREAD_M + outputs[:, LOG_SPREAD].exp()
+    surprise = (FREEDOM / 2 + 1) * torch.log1p(((errors_m / spreads_m) ** 2).sum(1) / FREEDOM) + spreads_m.log().sum(1)
+    distances_m = ((errors_m**2).sum(1) + 1e-3).sqrt()
+    return (surprise + distances_m).mean() + nn.functional.binary_cross_entropy_with_logits(
+        outputs[:, MOVING_ODDS], moving
+    )
+
+
+class FusionTrainer(Trainer):
+    method = Fusion.name
+
+    def fit(self, parts: Sequence[Recording]) -> None:
+        site, first = self.site, not hasattr(self, "network")
+        survey = readings(site, parts)
+        radio_map = fit_radio_map(site, survey)
+        if first:
+            self.settings = {
+                "time_constants_s": TIME_CONSTANTS_S,
+                "usual_rssi_dbm": np.nan_to_num(radio_map.mean[..., RSSI].mean(axis=0, dtype=float), nan=-70).tolist(),
+                "centre_m": ((site.outline_m.min(axis=0) + site.outline_m.max(axis=0)) / 2).tolist(),
+                "spread_scale": SPREAD_SCALE,
+            }
+        self.settings["surveyed_spots_m"] = radio_map.spots_m.round(2).tolist()
+        method = Fusion(site.anchors, self.settings, SIDE_BY_SIDE)
+        inputs, truth_m, moving = Episodes(site, survey, radio_map, self.rng).examples(method, EPISODES * self.effort)
+        self.input_size, offsets_m = method.input_size, (truth_m - self.settings["centre_m"]).astype(np.float32)
+        if first:
+            self.network = FusionNetwork(inputs.mean(axis=0), float(np.ptp(site.outline_m, axis=0).max()) / 4)
+        examples = [torch.from_numpy(column) for column in (inputs, offsets_m, moving.astype(np.float32))]
+
+        def loss_of(batch: torch.Tensor) -> torch.Tensor:
+            return loss(self.network(examples[0][batch]), examples[1][batch], examples[2][batch])
+
+        optimiser = torch.optim.AdamW(self.network.parameters(), LEARNING_RATE, fused=True)
+        self.descend(
+            "training" if first else "training on everything",
+            optimiser,
+            loss_of,
+            np.ones(len(inputs)),
+            STEPS,
+            BATCH_SIZE,
+        )
+
+    def learn_errors(self, held_out: Scores) -> None:
+        """Widen the spread if the radius held too few validation errors. One survey cannot justify narrowing it."""
+        shortfall = np.percentile(held_out.error_m / held_out.accuracy_m, 90)
+        self.settings["spread_scale"] = SPREAD_SCALE * float(np.clip(shortfall, 1, 2))

@@ -1,1 +1,0 @@
-"""MQTT: the topics and payloads, and the connection that publishes them."""
