@@ -28,18 +28,18 @@ from blepos_edge.data.recording import Recording, join_recordings
 from blepos_edge.inference.model import Model, load_model
 from blepos_edge.positioning.filters.means import FadingMeans
 from blepos_edge.positioning.pipeline import Pipeline
-from blepos_edge.positioning.replay import replay
-from blepos_edge.positioning.window import POWER, SOFT_DB, Window
+from blepos_edge.positioning.replay import replay_positions
+from blepos_edge.positioning.window import MEAN_POWER, POWER_SCALE_DB, Window, power_to_dbm
 from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import Route, walk, wander
 from blepos_edge.site import Site, Tag, TagList, Zone
 from blepos_edge.sources.gate import Gate
 from blepos_edge.survey.calibrate import calibrate
 from blepos_edge.survey.evaluate import join_scores, score
-from blepos_edge.survey.examples import examples, readings
+from blepos_edge.survey.examples import examples, window_means
 from blepos_edge.survey.load import load_survey
 from blepos_edge.survey.spots import spot_numbers
-from blepos_edge.survey.stretches import stretches
+from blepos_edge.survey.stretches import stretches, stretches_of
 
 SPLITS = {  # the site, what to train on, and what to test on
     "cnr": ("cnr", "walk*-run[12].*", {"cnr, three walks": "walk*-run3.*"}),
@@ -77,12 +77,12 @@ def nearest_neighbours_m(site: Site, surveys: Sequence[Recording], tests: Sequen
     """The mean error of the usual baseline: the nearest few of the surveyed spots' mean fingerprints."""
 
     def fingerprints(recordings: Sequence[Recording]) -> Tuple[np.ndarray, np.ndarray]:
-        parts = [part for recording in recordings for part in stretches(recording)]
+        parts = stretches_of(recordings)
         means = FadingMeans(len(parts), len(site.anchors), [FINGERPRINT_S])
 
         def fingerprint(window: Window) -> np.ndarray:
-            values = means.update(window)[0][window.slots, 0]
-            values[..., POWER] = SOFT_DB * np.log(np.maximum(values[..., POWER], np.exp(-100 / SOFT_DB)))
+            values = means.update(window).means[window.slots, 0]
+            values[..., MEAN_POWER] = power_to_dbm(np.maximum(values[..., MEAN_POWER], np.exp(-100 / POWER_SCALE_DB)))
             return (values / [5.0, 0.15, 0.15, 15.0]).reshape(len(values), -1)  # each by its usual noise
 
         return examples(site, parts, fingerprint)[:2]
@@ -119,7 +119,7 @@ def stress(site: Site, model: Model, tests: Sequence[Recording]) -> Dict[str, fl
 
 def after_wrong_yaws(site: Site, surveys: Sequence[Recording], tests: Sequence[Recording]) -> Dict[str, float]:
     wrong = site._replace(anchors=tuple(anchor._replace(yaw_deg=anchor.yaw_deg + 20) for anchor in site.anchors))
-    fits = calibrate(wrong, readings(wrong, [part for survey in surveys for part in stretches(survey)]))
+    fits = calibrate(wrong, window_means(wrong, stretches_of(surveys)))
     fitted = site._replace(anchors=tuple(fit.anchor for fit in fits))
     return {
         "no survey, every yaw 20 degrees off": measure(wrong, None, tests)["mean_m"],
@@ -147,7 +147,7 @@ def zones_east_of(
 ) -> Tuple[np.ndarray, np.ndarray]:
     """The time of each position, and whether its zone is the one east of a border."""
     east = Zone("east", np.array([[0, -99], [99, -99], [99, 99], [0, 99]]) + np.array([border_m, 0.0]))
-    found = list(replay(Pipeline(site._replace(zones=(east,)), model), Gate(site).passed([part])))
+    found = list(replay_positions(Pipeline(site._replace(zones=(east,)), model), Gate(site).passed([part])))
     return np.array([each.time_s[0] for each in found]), np.array([bool(each.zone[0]) for each in found])
 
 

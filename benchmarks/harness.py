@@ -73,6 +73,10 @@ def available_mb() -> float:
     return meminfo_mb()["MemAvailable"]
 
 
+def resident_mb_of(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
 class Process:
     """A child process whose output goes to a file, and which is killed on leaving a `with` block."""
 
@@ -126,7 +130,7 @@ class Process:
         }
 
     def resident_mb(self) -> float:
-        return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+        return resident_mb_of(self.process.pid)
 
 
 class Mosquitto(Process):

@@ -31,7 +31,7 @@ from blepos_edge.simulation.boards import BOARDS
 from blepos_edge.simulation.rig import EXAMPLE_SITE, Rig
 from blepos_edge.site import Receiver, Tag, TagList
 from blepos_edge.sources.gate import Gate
-from blepos_edge.sources.protocols.registry import DECODERS
+from blepos_edge.sources.protocols.registry import PROTOCOLS
 
 SIZES = {"tiny": (1, 1), "small": (1, 120), "a tenth": (100, 116), "large": (100, 1160)}  # tags, and seconds
 Row = Dict[str, Any]
@@ -95,9 +95,9 @@ def recording(folder: Path, _args: argparse.Namespace) -> Iterator[Row]:
 
 
 def decoders(_folder: Path, _args: argparse.Namespace) -> Iterator[Row]:
-    for protocol, decoder_type in DECODERS.items():
+    for protocol, declared in PROTOCOLS.items():
         receiver = Receiver("", protocol)
-        board, decoder = BOARDS[protocol](receiver, 0), decoder_type(receiver, TagList([Tag("*")]))
+        board, decoder = BOARDS[protocol](receiver, 0), declared.decoder(receiver, TagList([Tag("*")]))
         decoder.warm_up()
         for count in (10, 1000):
             data = b"".join(board.frame(number, f"{number:012d}", [-60, 10, 20]) for number in range(count))

@@ -37,7 +37,7 @@ from blepos_edge.simulation.rig import EXAMPLE_SITE, Rig
 from blepos_edge.simulation.room import Impairments, Room
 from blepos_edge.simulation.walks import simulate
 from blepos_edge.site import Receiver, Site
-from blepos_edge.sources.protocols.registry import DECODERS
+from blepos_edge.sources.protocols.registry import PROTOCOLS
 
 LIMIT_MS = 500
 OUT_OF_STEP = 1.031  # tags advertise this much faster than asked, so that each drifts through the windows
@@ -80,7 +80,7 @@ class Case(NamedTuple):
 def line_rate_tags(protocol: str, rate_hz: float) -> int:
     """How many tags nearly fill a link at the protocol's usual baud rate."""
     frame = BOARDS[protocol](Receiver("", protocol), 0).frame(1.0, "000000000001", [-70, -10, -10])
-    return int(0.95 * DECODERS[protocol].baud / 10 / len(frame) / (rate_hz * OUT_OF_STEP))
+    return int(0.95 * PROTOCOLS[protocol].decoder.baud / 10 / len(frame) / (rate_hz * OUT_OF_STEP))
 
 
 def changed_tables(site_path: Path, case: Case) -> Dict[str, Any]:
@@ -112,7 +112,7 @@ def measure(site_path: Path, case: Case, seconds: float, rate_hz: float) -> Dict
         problem = subscriber.next_health()["model_error"]
         if problem:
             raise UserError(problem)
-        if any(receiver.cte == "connectionless" for receiver in rig.site.receivers):
+        if any(receiver.options.get("cte") == "connectionless" for receiver in rig.site.receivers):
             rig.play(script)  # once through, for the arrays to synchronise with every tag
         before = subscriber.next_health()
         start_s, cpu_s = time.time(), daemon.cpu_s()
@@ -168,7 +168,7 @@ def format_row(row: Dict[str, Any]) -> str:
 def every_case(args: argparse.Namespace) -> List[Case]:
     models = filter(None, [example_model(method, args.models) for method in METHODS])
     cases = [Case(tag_count, model, backend=args.backend) for model in models for tag_count in (1, 10, 100, 1000)]
-    cases += [Case(line_rate_tags(protocol, args.rate_hz), "none", protocol) for protocol in DECODERS]
+    cases += [Case(line_rate_tags(protocol, args.rate_hz), "none", protocol) for protocol in BOARDS]
     return [*cases, Case(10, "none", window_ms=20)]
 
 

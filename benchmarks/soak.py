@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Callable, Dict
 
 import numpy as np
-from harness import BLEPOS, describe_machine, json_file, run_main, wait_for
+from harness import BLEPOS, describe_machine, json_file, resident_mb_of, run_main, wait_for
 from live import Live
 
 from blepos_edge.data.recording_format import save_recording
@@ -175,7 +175,7 @@ def week(live: MakeLive, days: float = 7) -> Figures:
         for position in (json.loads(line.decode()) for line in replay.stdout):
             errors_m.append(np.hypot(*np.subtract(truth_m[position["time_s"]], [position["x_m"], position["y_m"]])))
             if len(errors_m) % 500 == 0 and len(errors_m) < len(truth_m) - 1000:
-                resident_mb.append(int(Path(f"/proc/{replay.pid}/statm").read_text().split()[1]) * 4096 / 1e6)
+                resident_mb.append(resident_mb_of(replay.pid))
     tenth = len(errors_m) // 10
     return {
         "growth_mb": resident_mb[-1] - resident_mb[len(resident_mb) // 10],

@@ -11,8 +11,8 @@ from blepos_edge.data.recording import join_recordings
 from blepos_edge.data.recording_reader import load_recording
 from blepos_edge.data.reports import make_reports
 from blepos_edge.positioning.pipeline import Pipeline
-from blepos_edge.positioning.replay import replay
-from blepos_edge.positioning.window import History
+from blepos_edge.positioning.replay import replay_positions
+from blepos_edge.positioning.window import History, SlottedReports
 from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import simulate
 from blepos_edge.sources.gate import Gate
@@ -37,14 +37,14 @@ def simulated(site, seconds, tags=1, seed=0, **options):
 
 
 def positions_of(site, recording, model=None):
-    return list(replay(Pipeline(site, model), Gate(site).passed([recording])))
+    return list(replay_positions(Pipeline(site, model), Gate(site).passed([recording])))
 
 
 def one_at_a_time(times_s, measured):
     """Windows of one report each, from one tag and one anchor."""
     history = History(1, 1)
     for time_s, row in zip(times_s, measured):
-        yield history.add(np.zeros(1, np.int64), make_reports([time_s], b"", 0, [row]))
+        yield history.add(SlottedReports.of(make_reports([time_s], b"", 0, [row]), np.zeros(1, np.int64)))
 
 
 def record(run, *arguments, **options):

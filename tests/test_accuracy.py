@@ -18,7 +18,7 @@ from blepos_edge.simulation.walks import Route, walk
 from blepos_edge.site import Tag, TagList, Zone
 from blepos_edge.survey.calibrate import calibrate
 from blepos_edge.survey.evaluate import score
-from blepos_edge.survey.examples import readings
+from blepos_edge.survey.examples import window_means
 from blepos_edge.survey.spots import thin_places
 from blepos_edge.survey.stretches import hold_out, stretches
 
@@ -55,7 +55,7 @@ CEILING = dict(angles="polar", position_m=(4, 4, 3), pitch_deg=-90)
 def test_calibration_finds_how_an_anchor_hangs_and_says_so(site, true, entered, finding):
     true_site, entered_site = with_first(site, **true), with_first(site, **entered)
     first, *others = calibrate(
-        entered_site, readings(entered_site, stretches(simulated(true_site, 300, tags=3, rate_hz=2)))
+        entered_site, window_means(entered_site, stretches(simulated(true_site, 300, tags=3, rate_hz=2)))
     )
     assert first.anchor.turn_from_deg(true_site.anchors[0]) < 8
     assert first.finding is None if finding is None else first.finding.startswith(finding)
@@ -66,7 +66,7 @@ def test_calibration_heeds_each_tags_height(site):
     site = site._replace(tags=TagList([Tag("c00000000001", height_m=0.1), Tag("c00000000002", height_m=0.4)]))
     places_m = np.random.default_rng(0).uniform([1, 1], [11, 7], (200, 2))
     parts = [exact(site, np.arange(200.0), places_m, tag.id.encode(), tag.height_m) for tag in site.tags]
-    for fit, anchor in zip(calibrate(site, readings(site, parts)), site.anchors):
+    for fit, anchor in zip(calibrate(site, window_means(site, parts)), site.anchors):
         assert fit.anchor.turn_from_deg(anchor) < 0.5 and fit.anchor.rssi_1m_dbm == pytest.approx(-59, abs=0.2)
 
 
@@ -84,7 +84,7 @@ def test_calibration_fits_path_loss_and_noise_and_owns_up_to_a_misfit(site):
     survey = simulated(with_first(site, rssi_1m_dbm=-40, path_loss_exponent=3.2), 300, tags=3, rate_hz=2)
     second = survey.reports.anchor == 1
     survey.reports.measured[second, 1:] = np.random.default_rng(0).uniform(-80, 80, (second.sum(), 2))
-    fits = calibrate(site, readings(site, stretches(survey.take(survey.reports.anchor != 2))))
+    fits = calibrate(site, window_means(site, stretches(survey.take(survey.reports.anchor != 2))))
     fitted = fits[0].anchor
     assert (
         abs(fitted.rssi_1m_dbm + 40) < 6
@@ -120,6 +120,13 @@ def test_a_still_tag_on_a_border_stays_in_one_zone(site, model_of, method):
     for seed, place_m in enumerate([(4, 2), (2, 4), (7, 3), (7.1, 6), (4, 4)]):
         parts = positions_of(site, along(site, [0, 120], [place_m] * 2, 0 if method else seed), model)
         assert len({part.zone[0] for part in parts[30:]}) == 1
+    for place_m, zone in [
+        ((2.5, 2), "dock"),
+        ((5.5, 6), None),
+        ((8.5, 3), "shelves"),
+    ]:  # and well inside, the right one
+        parts = positions_of(site, along(site, [0, 30], [place_m] * 2), model)
+        assert {part.zone[0] for part in parts[30:]} == {zone}
 
 
 @pytest.mark.parametrize("method", [None, "fusion"])
@@ -130,7 +137,8 @@ def test_a_crossing_shows_within_two_seconds(site, model_of, method, rest_s):
         crossing = along(site, [0, rest_s, rest_s + 7], [(3, y_m), (3, y_m), (10, y_m)])
         parts = positions_of(site, crossing, method and load_model(model_of(method)))
         inside = [part.zone == ["east"] for part in parts]
-        assert parts[inside.index(True)].time_s[0] - (rest_s + 3) < 2 and all(inside[inside.index(True) :])
+        delay_s = parts[inside.index(True)].time_s[0] - (rest_s + 3)
+        assert -1 < delay_s < 2 and all(inside[inside.index(True) :])
 
 
 def test_a_tag_that_comes_to_rest_in_a_small_zone_gets_it(site):

@@ -13,22 +13,24 @@ from blepos_edge.radio.model import wrap_deg
 from blepos_edge.simulation.boards import BOARDS
 from blepos_edge.site import Receiver, Tag, TagList
 from blepos_edge.sources.identity import Resolver
-from blepos_edge.sources.protocols.registry import DECODERS
+from blepos_edge.sources.protocols.registry import PROTOCOLS
 
 EVENT = b'\r\n+UUDF:C01122334455,-69,16,-7,0,17,"001122334466","",4336143,5778\r\n'
 TAG = b"c01122334455"
 IBEACON = "00112233-4455-6677-8899-aabbccddeeff-1-258"
 EDDYSTONE = "4e494e412d4234544147-c01122334466"
-every_protocol = pytest.mark.parametrize("protocol", list(DECODERS))
+every_protocol = pytest.mark.parametrize("protocol", list(PROTOCOLS))
 started_protocols = pytest.mark.parametrize("protocol", ["silabs", "ti-host-test", "hci"])
 
 
 def new_decoder(protocol, listed=(), **keys):
-    return DECODERS[protocol](Receiver("port", protocol, "a", **keys), TagList([Tag(entry) for entry in listed]))
+    return PROTOCOLS[protocol].decoder(
+        Receiver("port", protocol, "a", options=keys), TagList([Tag(entry) for entry in listed])
+    )
 
 
 def new_board(protocol, number=0, **keys):
-    return BOARDS[protocol](Receiver("port", protocol, "a", **keys), number)
+    return BOARDS[protocol](Receiver("port", protocol, "a", options=keys), number)
 
 
 def rows_of(result):

@@ -16,6 +16,7 @@ from blepos_edge.cli import _parse
 from blepos_edge.config.load import load_site
 from blepos_edge.config.schema import TABLES
 from blepos_edge.simulation.broker import free_port
+from blepos_edge.sources.protocols.registry import PROTOCOLS
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("engines/*.md")])
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -54,7 +55,7 @@ def test_every_key_of_the_site_file_is_described():
     manual = "".join(read(f"docs/{name}.md") for name in ("site-file", "home-assistant", "map"))
     assert [
         key
-        for keys in TABLES.values()
+        for keys in [*TABLES.values(), *(protocol.keys for protocol in PROTOCOLS.values())]
         for key in map(str, keys)
         if f"`{key}`" not in manual and f"\n{key} =" not in manual
     ] == []

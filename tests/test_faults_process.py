@@ -95,7 +95,9 @@ def test_watchdog_pings_outlast_the_broker_but_not_a_hung_pipeline(live, tmp_pat
 def test_the_death_of_the_reading_thread_ends_the_process(live):
     run = live().start(
         wait=False,
-        program=patched("from blepos_edge.sources.hub import Hub", "Hub._keep_reading = lambda hub: 1 / 0"),
+        program=patched(
+            "from blepos_edge.sources.serial.reader import Reader", "Reader._keep_reading = lambda _: 1 / 0"
+        ),
     )
     assert run.daemon.process.wait(120) == 1 and "the thread that reads the ports has died" in run.daemon.log
 
@@ -211,7 +213,7 @@ def test_a_log_that_nobody_reads_holds_nothing_up(live):
         "os.dup2(os.pipe()[1], 2)",
         "from blepos_edge.positioning.pipeline import Pipeline as P",
         "step = P.step",
-        "P.step = lambda *given: [logging.warning('x' * 999) for _ in range(100)] and step(*given)",
+        "P.step = lambda *given, **named: [logging.warning('x' * 999) for _ in range(100)] and step(*given, **named)",
     )
     run = live().stream().start(program=chatty)
     run.health_when(lambda health: health["drops"]["log_lines"] > 1000)

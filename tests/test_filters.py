@@ -9,8 +9,8 @@ from blepos_edge.positioning.filters.angles import ACCELERATION_MEMORY, START_RA
 from blepos_edge.positioning.filters.distance import DistanceFilter
 from blepos_edge.positioning.filters.means import FadingMeans
 from blepos_edge.positioning.fixes import COVARIANCE, FIX_COLUMNS, PLACE
-from blepos_edge.positioning.tracking.kalman import correct, predict
-from blepos_edge.positioning.window import TILT
+from blepos_edge.positioning.tracking.kalman import Motion, correct, innovate, predict
+from blepos_edge.positioning.window import MEAN_ELEVATION
 from blepos_edge.radio.model import wrap_deg
 
 NOISE_DEG2 = [4.0, 9.0]
@@ -74,7 +74,10 @@ def test_fading_means_weigh_by_elapsed_time_and_restart_after_a_silence():
     t, elevations_deg = uneven_times(rng, 61), rng.uniform(-40, 40, 61)
     t[-1] += 60
     fading = FadingMeans(1, 1, [0.2, 3.0])
-    got = [fading.update(w)[0][0, :, 0, TILT].copy() for w in one_at_a_time(t, [[-60, 0, e] for e in elevations_deg])]
+    got = [
+        fading.update(w)[0][0, :, 0, MEAN_ELEVATION].copy()
+        for w in one_at_a_time(t, [[-60, 0, e] for e in elevations_deg])
+    ]
     expected = [np.average(elevations_deg[:60], weights=np.exp((t[:60] - t[59]) / tau_s)) for tau_s in (0.2, 3.0)]
     np.testing.assert_allclose(got[59], expected, atol=1e-3)
     np.testing.assert_allclose(got[60], elevations_deg[60], atol=1e-4)
@@ -89,8 +92,8 @@ def test_the_trackers_steps_are_those_of_a_kalman_filter():
         root, fix = rng.normal(size=(2, 2)), np.zeros(FIX_COLUMNS)
         r = root @ root.T + 0.01 * np.eye(2)
         fix[PLACE], fix[COVARIANCE] = rng.normal(size=2), r[[0, 0, 1], [0, 1, 1]]
-        predict(x, p, dt, 0.9, 0.3, 0.01)
-        correct(x, p, fix, 2.0, np.empty((2, 4)))
+        predict(x, p, Motion(dt, velocity_kept=0.9, velocity_variance=0.3, place_variance=0.01))
+        correct(x, p, innovate(x, p, fix, 2.0))
         q = 0.3 * np.array([[dt**2 / 3, dt / 2], [dt / 2, 1]]) + [[0.01, 0], [0, 0]]
         reference.predict(F=np.kron([[1, dt], [0, 0.9]], np.eye(2)), Q=np.kron(q, np.eye(2)))
         reference.update(fix[PLACE], 2 * r)

@@ -131,7 +131,7 @@ def test_the_engine_command_fills_the_cache_that_the_pipeline_uses(gpu, model, s
     assert main(["engine", str(model.path)]) == 0
     assert capsys.readouterr().out.count(".engine") == len(BATCH_SIZES)
     with contextlib.closing(Pipeline(site, model)) as pipeline:
-        assert pipeline.trained.network.backend == "tensorrt" and gpu.built == list(BATCH_SIZES)
+        assert pipeline.health().backend == "tensorrt" and gpu.built == list(BATCH_SIZES)
 
 
 def test_without_a_gpu_the_cpu_serves_and_the_reason_is_given(model, monkeypatch):
@@ -152,7 +152,8 @@ def test_a_damaged_model_is_refused_by_name(site, walk_path, model_path, tmp_pat
 
 def moved(site, *indices):
     shifted = [
-        a._replace(position_m=np.add(a.position_m, [0, 0, 0.3 * (i in indices)])) for i, a in enumerate(site.anchors)
+        a._replace(position_m=tuple(np.add(a.position_m, [0, 0, 0.3 * (i in indices)])))
+        for i, a in enumerate(site.anchors)
     ]
     return site._replace(anchors=tuple(shifted))
 
@@ -207,7 +208,7 @@ def test_a_model_goes_without_an_anchor_that_was_turned_and_still_beats_geometry
 
 def test_a_model_of_the_first_release_has_no_poses_and_serves(site):
     model = load_model(FOLDER / "fusion.onnx")
-    assert not model.card.poses_deg and match_anchors(model, turned(site, yaw_deg=120)).tolist() == [0, 1, 2, 3]
+    assert not model.card.calibration and match_anchors(model, turned(site, yaw_deg=120)).tolist() == [0, 1, 2, 3]
 
 
 def test_a_model_keeps_an_anchor_whose_entry_calibrate_corrected_and_knows_its_surveys_height(site, train, tmp_path):

@@ -9,7 +9,7 @@ from blepos_edge.data.reports import NO_REPORTS, make_reports
 from blepos_edge.inference.model import load_model
 from blepos_edge.positioning import slots
 from blepos_edge.positioning.pipeline import Pipeline
-from blepos_edge.positioning.replay import replay, windows
+from blepos_edge.positioning.replay import replay, replay_positions, windows
 from blepos_edge.site import Anchor, Tag, TagList, Zone
 from blepos_edge.site.outline import depths_m
 from blepos_edge.sources.gate import Gate
@@ -84,11 +84,13 @@ def test_empty_windows_chunks_warming_up_and_the_origin_of_time_change_nothing(s
     pipeline, stepped = Pipeline(site, model), []
     pipeline.warm_up()
     for now_s, reports in windows([walk.reports], 0.1):
-        assert not pipeline.step(now_s - 0.1, NO_REPORTS).tag
-        stepped.append(pipeline.step(now_s, reports))
+        assert not pipeline.step(now_s - 0.1, NO_REPORTS).positions.tag
+        stepped.append(pipeline.step(now_s, reports).positions)
     np.testing.assert_array_equal(places_m(stepped), expected_m)
     chunks = [walk.take(slice(start, start + 7)) for start in range(0, walk.reports.size, 7)]
-    np.testing.assert_array_equal(places_m(replay(Pipeline(site, model), Gate(site).passed(chunks))), expected_m)
+    np.testing.assert_array_equal(
+        places_m(replay_positions(Pipeline(site, model), Gate(site).passed(chunks))), expected_m
+    )
     walk.reports.time_s[:] += 1_798_880_470.123
     np.testing.assert_allclose(places_m(positions_of(site, walk, model)), expected_m, atol=0.02)
 
@@ -111,7 +113,7 @@ def test_warming_up_compiles_all_that_a_run_needs(site, model_path):
 def test_the_gate_counts_strangers_and_impossible_measurements(site):
     measured = [[-60, 5, 5], [127, 5, 5], [0, 720, -91], [-60, 5, 5], [-np.inf, np.nan, np.nan]]
     reports, gate = make_reports(range(5), [FORKLIFT] * 3 + [b"stranger", FORKLIFT], 0, measured), Gate(site)
-    assert gate.screen(reports).tolist() == [True, True, False, False, False]
+    assert gate.admit(reports).tolist() == [True, True, False, False, False]
     assert np.isnan(reports.measured[1, 0]) and (gate.unlisted_count, gate.impossible_count) == (1, 3)
 
 
@@ -123,10 +125,12 @@ def test_the_smaller_zone_wins(site):
 
 def test_a_tag_is_absent_only_after_receivers_have_listened_for_it(site):
     pipeline = Pipeline(site)
-    changes = pipeline.presence.changes
+
+    def changes(now_s, listening, reports=NO_REPORTS):
+        return pipeline.step(now_s, reports, listening).states
+
     assert changes(0, True) == dict.fromkeys(["forklift", "trolley", "badge"], State(None, None))
-    pipeline.step(10, exact(site, [10], (2, 2)).reports)
-    assert changes(10, True) == {"forklift": State(True, "dock")}
+    assert changes(10, True, exact(site, [10], (2, 2)).reports) == {"forklift": State(True, "dock")}
     assert changes(29, True) == {}
     assert changes(31, True) == dict.fromkeys(["trolley", "badge"], State(False, None))
     assert set(changes(32, False).values()) == {State(None, None)}
@@ -140,21 +144,35 @@ def test_matched_tags_are_capped_and_expire_but_never_crowd_out_a_listed_one(sit
     pipeline = Pipeline(site)
 
     def hear(time_s, *tags):
-        return pipeline.step(time_s, join_recordings([exact(site, [time_s], (2, 2), tag) for tag in tags]).reports).tag
+        reports = join_recordings([exact(site, [time_s], (2, 2), tag) for tag in tags]).reports
+        _, positions, states = pipeline.step(time_s, reports)
+        return positions.tag, states
 
-    assert hear(0, b"a", b"b", b"c", b"forklift", FORKLIFT) == ["a", "b", "forklift"]
-    assert pipeline.tags.refused_count == 8 and set(pipeline.presence.changes(0, True)) == {"a", "b", "forklift"}
-    assert hear(20, b"b", b"c") == ["b"]
-    assert hear(40, b"c") == ["c"]
-    assert pipeline.presence.changes(40, True) == {"a": None, "c": State(True, "dock"), "forklift": State(False, None)}
+    heard, states = hear(0, b"a", b"b", b"c", b"forklift", FORKLIFT)
+    assert heard == ["a", "b", "forklift"] and set(states) == set(heard) and pipeline.drops.reports_without_slot == 8
+    assert hear(20, b"b", b"c") == (["b"], {})
+    assert hear(40, b"c") == (["c"], {"a": None, "c": State(True, "dock"), "forklift": State(False, None)})
+
+
+def test_a_replay_gives_the_states_of_a_daemon_that_steps_every_window(site):
+    visits = [exact(site, np.arange(start_s, start_s + 3, 0.5), (2, 2)) for start_s in (0, 100.03, 120)]
+    reports = join_recordings([*visits, exact(site, [45.27, 200], (10, 4), b"c00000000002")]).reports
+    daemon, window_of = Pipeline(site), np.floor(reports.time_s / 0.1 + 1e-6)
+    stepped = [daemon.step((number + 1) * 0.1, reports.take(window_of == number)) for number in range(2001)]
+    expected, replayed = (
+        [(pytest.approx(changes.time_s, abs=0.101), changes.states) for changes in each if changes.states]
+        for each in (stepped, replay(Pipeline(site), [reports]))
+    )
+    assert len(expected) == 8 and [(time_s.expected, states) for time_s, states in replayed] == expected
 
 
 def test_a_network_that_fails_in_service_gives_way_to_geometry(site, model_path, monkeypatch):
     model = load_model(model_path)
     pipeline = Pipeline(site, model, falls_back=True)
     monkeypatch.setattr(model.cpu, "run", lambda inputs: np.full((len(inputs), 2), np.nan))
-    positions = pipeline.step(0, exact(site, [0], (4, 3)).reports)
-    assert positions.method == ["geometry"] == [pipeline.method] and "not finite" in pipeline.model_error
+    positions = pipeline.step(0, exact(site, [0], (4, 3)).reports).positions
+    assert positions.method == ["geometry"] == [pipeline.health().method]
+    assert "not finite" in pipeline.health().model_error
     np.testing.assert_allclose(positions.place_m[0], [4, 3], atol=0.3)
 
 

@@ -5,13 +5,12 @@ from support import blepos
 from blepos_edge.base.errors import UserError
 from blepos_edge.config.doubts import doubts
 from blepos_edge.config.load import load_site
-from blepos_edge.config.schema import PROTOCOLS
 from blepos_edge.radio import model as radio
 from blepos_edge.simulation.boards import BOARDS
 from blepos_edge.simulation.rig import EXAMPLE_SITE
 from blepos_edge.site import Anchor
 from blepos_edge.site.outline import confine, depths_m
-from blepos_edge.sources.protocols.registry import DECODERS
+from blepos_edge.sources.protocols.registry import PROTOCOLS
 
 EXAMPLE = EXAMPLE_SITE.read_text()
 L_SHAPE = np.array([[0, 0], [6, 0], [6, 2], [2, 2], [2, 6], [0, 6]], float)
@@ -111,8 +110,8 @@ def test_a_tags_own_entry_wins_over_a_pattern(load):
     assert tags.lists([b"c00100000001", uuid.lower().encode() + b"-12-7", b"c000000000ff"]) == [False, False, True]
 
 
-def test_every_protocol_has_a_decoder_and_a_simulated_board():
-    assert set(PROTOCOLS) == set(DECODERS) == set(BOARDS)
+def test_every_protocol_has_a_simulated_board():
+    assert set(PROTOCOLS) == set(BOARDS)
 
 
 @pytest.mark.parametrize(

@@ -32,9 +32,9 @@ from blepos_edge.site import Site
 from blepos_edge.site.grid import Grid
 from blepos_edge.survey.calibrate import calibrate
 from blepos_edge.survey.evaluate import Scores, score
-from blepos_edge.survey.examples import Examples, examples, readings
+from blepos_edge.survey.examples import Examples, examples, window_means
 from blepos_edge.survey.plots import plot_error_map
-from blepos_edge.survey.stretches import stretches, without_anchors
+from blepos_edge.survey.stretches import stretches, stretches_of, without_anchors
 from blepos_edge.training.autoencoder import AutoencoderTrainer, DenoisingAutoencoder, Options, corrupt
 from blepos_edge.training.train import train
 
@@ -73,14 +73,14 @@ class Data(NamedTuple):
 def standing_data(
     name: str, site: Site, surveys: Sequence[Recording], walks: Sequence[Recording] = (), **more: Any
 ) -> Data:
-    parts = [part for survey in surveys for part in stretches(survey)]
+    parts = stretches_of(surveys)
     late = [part.reports.time_s > np.percentile(part.reports.time_s, 80) for part in parts]
     training = [part.take(~is_late) for part, is_late in zip(parts, late)]
     tests = {
         SAME_SPOTS: [part.take(is_late) for part, is_late in zip(parts, late)],
         WALKS: [p for w in walks for p in stretches(w)],
     }
-    site = site._replace(anchors=tuple(fit.anchor for fit in calibrate(site, readings(site, training))))
+    site = site._replace(anchors=tuple(fit.anchor for fit in calibrate(site, window_means(site, training))))
     return Data(name, site, training, {key: value for key, value in tests.items() if value}, **more)
 
 
@@ -110,7 +110,7 @@ class Trial:
         parts = [part for part in parts if part.reports.size]
         found = examples(self.data.site, parts, Autoencoder(self.data.site.anchors, self.settings, len(parts)).inputs)
         rows = np.random.default_rng(0).permutation(len(found.inputs))[:most]
-        return Examples(*(column[rows] for column in found))
+        return found.take(rows)
 
     def as_dbm(self, inputs: np.ndarray) -> np.ndarray:
         """(examples, anchors, samples), with NaN for silence."""

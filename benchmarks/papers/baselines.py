@@ -56,7 +56,7 @@ def path_loss(site: Site) -> np.ndarray:
 
 def distances_m(site: Site, rssi_dbm: np.ndarray) -> np.ndarray:
     at_1m_dbm, loss_db = path_loss(site)
-    return 10 ** ((at_1m_dbm - rssi_dbm) / loss_db)
+    return radio.distance_at_m(rssi_dbm, at_1m_dbm, loss_db / 10)
 
 
 def unscented_filter(site: Site, samples_dbm: np.ndarray, sample_s: float) -> np.ndarray:

@@ -29,8 +29,8 @@ from blepos_edge.radio import model as radio
 from blepos_edge.site import Site
 from blepos_edge.survey.calibrate import calibrate
 from blepos_edge.survey.evaluate import score
-from blepos_edge.survey.examples import examples, readings
-from blepos_edge.survey.stretches import stretches, without_anchors
+from blepos_edge.survey.examples import examples, window_means
+from blepos_edge.survey.stretches import stretches_of, without_anchors
 from blepos_edge.training.cnn_attention import LEARNING_RATE, CnnAttentionTrainer, filter_settings
 from blepos_edge.training.train import train
 
@@ -85,7 +85,7 @@ class Data(NamedTuple):
 
 
 def with_fitted_path_loss(site: Site, surveys: Sequence[Recording]) -> Site:
-    fits = calibrate(site, readings(site, [part for survey in surveys for part in stretches(survey)]))
+    fits = calibrate(site, window_means(site, stretches_of(surveys)))
     fitted = [(fit.anchor.rssi_1m_dbm, fit.anchor.path_loss_exponent) for fit in fits]
     return site._replace(
         anchors=tuple(a._replace(rssi_1m_dbm=dbm, path_loss_exponent=n) for a, (dbm, n) in zip(site.anchors, fitted))
@@ -93,7 +93,7 @@ def with_fitted_path_loss(site: Site, surveys: Sequence[Recording]) -> Site:
 
 
 def prepare(site: Site, surveys: Sequence[Recording], tests: Sequence[Recording], changes: tuple = ({}, {})) -> Data:
-    training, held_out = ([part for survey in group for part in stretches(survey)] for group in (surveys, tests))
+    training, held_out = (stretches_of(group) for group in (surveys, tests))
     settings = filter_settings(site, training)
     settings["distance_filter"].update(changes[0])
     settings["angle_filter"].update(changes[1])

@@ -26,7 +26,7 @@ from blepos_edge.data.reports import AZIMUTH
 from blepos_edge.radio import model as radio
 from blepos_edge.site import Receiver, Site, TagList
 from blepos_edge.sources.protocols import music
-from blepos_edge.sources.protocols.silabs import SilabsDecoder
+from blepos_edge.sources.protocols.silabs import Settings, SilabsDecoder
 
 RECEIVER = Receiver("", "silabs")
 PACKETS_A_WINDOW = 6  # what 115200 baud carries in 100 ms
@@ -41,7 +41,7 @@ class NumpyMusic:
         row, column = np.divmod(np.arange(16), 4)
         path = np.cos(elevation) * (np.outer(row, np.sin(azimuth)) - np.outer(column, np.cos(azimuth)))
         steps = {
-            int(channel): music.phase_per_patch_rad(channel, RECEIVER.spacing_mm) for channel in np.unique(channels)
+            int(channel): music.phase_per_patch_rad(channel, Settings().spacing_mm) for channel in np.unique(channels)
         }
         self._steering = {channel: np.exp(1j * step * path).astype(np.complex64) for channel, step in steps.items()}
 
@@ -49,7 +49,7 @@ class NumpyMusic:
         z = iq[:, 0::2] + 1j * iq[:, 1::2]
         rate = np.angle((z[:, 1:8] * z[:, :7].conj()).sum(axis=1))
         rate += np.angle((z[:, 40:] * z[:, 7:49].conj()).sum(axis=1) * np.exp(-66j * rate)) / 66
-        snapshots = (z * np.exp(-1j * np.outer(rate, music.SAMPLE_TIMES_US)))[:, music.ARRAYS[RECEIVER.board].samples]
+        snapshots = (z * np.exp(-1j * np.outer(rate, music.SAMPLE_TIMES_US)))[:, music.ARRAYS[Settings().board].samples]
         noise_spaces = np.linalg.eigh(snapshots.transpose(0, 2, 1) @ snapshots.conj())[1][..., :-1].astype(np.complex64)
         nulls = (
             (abs(space.conj().T @ self._steering[channel]) ** 2).sum(axis=0)

@@ -17,9 +17,9 @@ from blepos_edge.config.load import load_site
 from blepos_edge.site import Anchor
 from blepos_edge.survey.calibrate import MIN_SPOTS, calibrate
 from blepos_edge.survey.evaluate import join_scores, score
-from blepos_edge.survey.examples import readings
+from blepos_edge.survey.examples import window_means
 from blepos_edge.survey.load import load_survey
-from blepos_edge.survey.stretches import stretches
+from blepos_edge.survey.stretches import stretches_of
 
 FITTED_KEYS = Anchor._fields[Anchor._fields.index("yaw_deg") : Anchor._fields.index("elevation_noise_deg") + 1]
 
@@ -46,7 +46,7 @@ def main(args: argparse.Namespace) -> None:
     surveys = [load_survey(site, path) for path in args.surveys]
     used = np.isin(site.anchor_ids, options.ignored_anchors(args, site), invert=True)
     surveys = [survey.take(used[survey.reports.anchor]) for survey in surveys]
-    fits = calibrate(site, readings(site, [part for survey in surveys for part in stretches(survey)]))
+    fits = calibrate(site, window_means(site, stretches_of(surveys)))
     if all(fit.spot_count < MIN_SPOTS for fit in fits):
         raise UserError(f"the survey covers too few places. Record at {MIN_SPOTS} or more that are a metre apart.")
 

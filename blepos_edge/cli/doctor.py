@@ -14,7 +14,10 @@ from pathlib import Path
 from blepos_edge.cli import options
 from blepos_edge.config.doubts import doubts
 from blepos_edge.config.load import load_site
-from blepos_edge.doctor.checks import FAIL, NOTE, Finding, check_broker, check_model, check_receivers
+from blepos_edge.data.health import FAIL, NOTE, Finding
+from blepos_edge.doctor.broker import check_broker
+from blepos_edge.doctor.model import check_model
+from blepos_edge.doctor.receivers import check_receivers
 from blepos_edge.doctor.starter import find_ports, starter_site
 from blepos_edge.sources.serial.brltty import taken_adapters
 
@@ -41,7 +44,7 @@ def main(args: argparse.Namespace) -> int:
     checks = (
         [Finding(NOTE, doubt) for doubt in doubts(site)],
         check_receivers(site, args.seconds),
-        check_model(site, options.model_path(args, site)),
+        check_model(site, site.model_path(args.model)),
         check_broker(site),
     )
     for verdict, text in itertools.chain(*checks):

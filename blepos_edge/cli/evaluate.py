@@ -11,7 +11,6 @@ from typing import Any, Dict, List
 
 from blepos_edge.base.errors import UserError
 from blepos_edge.cli import options, overwriting
-from blepos_edge.inference.model import load_model
 from blepos_edge.positioning.methods import geometry
 from blepos_edge.survey.evaluate import MIN_COVERAGE, join_scores, score
 from blepos_edge.survey.load import load_survey
@@ -54,8 +53,7 @@ def print_table(rows: List[Dict[str, Any]], first_key: str) -> None:
 def main(args: argparse.Namespace) -> None:
     site, plots = options.site(args), options.load_plots(args.plot)
     overwriting.refuse_inputs(args.plot, [*args.recordings, *overwriting.files_named_by(site)])
-    model_path = options.model_path(args, site)
-    model = load_model(model_path) if model_path else None
+    model = options.model(args, site)
     scores = [score(site, model, load_survey(site, path)) for path in args.recordings]
     for path, part in zip(args.recordings, scores):
         if not len(part.time_s):

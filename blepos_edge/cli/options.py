@@ -2,16 +2,14 @@
 
 import argparse
 import importlib.util
-import logging
 from pathlib import Path
 from typing import Any, Callable, List, Optional
 
 from blepos_edge.base.errors import UserError
-from blepos_edge.config.doubts import doubts
+from blepos_edge.config.doubts import warn_of_doubts
 from blepos_edge.config.load import load_site
+from blepos_edge.inference.model import Model, load_model
 from blepos_edge.site import Site
-
-log = logging.getLogger(__name__)
 
 
 def add_site(parser: argparse.ArgumentParser) -> None:
@@ -20,10 +18,7 @@ def add_site(parser: argparse.ArgumentParser) -> None:
 
 def site(args: argparse.Namespace) -> Site:
     """The site, after a warning of each thing in it that looks like a slip."""
-    loaded = load_site(args.site)
-    for doubt in doubts(loaded):
-        log.warning("%s: %s", args.site, doubt)
-    return loaded
+    return warn_of_doubts(load_site(args.site))
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -32,10 +27,9 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def model_path(args: argparse.Namespace, site: Site) -> Optional[Path]:
-    if args.model is None:
-        return site.positioning.model
-    return None if args.model == "none" else Path(args.model)
+def model(args: argparse.Namespace, site: Site) -> Optional[Model]:
+    path = site.model_path(args.model)
+    return load_model(path) if path else None
 
 
 def within(low: float, high: float, kind: Callable[[str], Any] = float) -> Callable[[str], Any]:

@@ -12,12 +12,13 @@ import math
 import re
 import signal
 from pathlib import Path
-from typing import Dict, List
+from typing import List
 
 import numpy as np
 
 from blepos_edge.base.errors import UserError
 from blepos_edge.cli import options
+from blepos_edge.data.health import OFFLINE, Drops
 from blepos_edge.site import Site
 from blepos_edge.site.outline import depths_m
 from blepos_edge.sources.hub import Hub
@@ -98,21 +99,21 @@ def _surveyed_tag(site: Site, args: argparse.Namespace) -> bytes:
 
 
 def _need_ports(hub: Hub) -> None:
-    ports = [link.port for link in hub.links]
-    closed = [port for port in ports if port.fd is None and port.problem]
-    if len(closed) == len(ports) or any(port.problem == HELD for port in closed):
-        raise UserError("\n".join(f"{port.name}: {port.problem}" for port in closed))
+    receivers = hub.health()
+    closed = [receiver for receiver in receivers if receiver.state == OFFLINE and receiver.problem]
+    if len(closed) == len(receivers) or any(receiver.problem == HELD for receiver in closed):
+        raise UserError("\n".join(f"{receiver.port}: {receiver.problem}" for receiver in closed))
 
 
-def _tell_drops(hub: Hub, before: Dict[str, int], writer: Writer) -> bool:
+def _tell_drops(hub: Hub, before: Drops, writer: Writer) -> bool:
     """Warn of all that did not reach the file, and return whether this machine was too slow for some of it."""
-    drops = {kind: hub.drops[kind] - before[kind] for kind in DROPS}
-    lost = [f"{count} {DROPS[kind]}" for kind, count in drops.items() if count]
+    drops = hub.drops.since(before)
+    lost = [f"{count} {DROPS[kind]}" for kind, count in drops._asdict().items() if count and kind in DROPS]
     if writer.dropped_count:
         lost.append(f"{writer.dropped_count} rows that the disk was too slow for")
     if lost:
         log.warning("dropped: %s", "; ".join(lost))
-    return bool(writer.dropped_count or drops["shed_bytes"])
+    return bool(writer.dropped_count or drops.shed_bytes)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -122,9 +123,10 @@ def main(args: argparse.Namespace) -> int:
     if (args.at and len(places_m) != 1) or (args.path and (len(places_m) < 2 or args.seconds)):
         raise UserError("--at takes one place; --path takes two or more, and no --seconds.")
     with Hub(site, max_age_s=math.inf) as hub:
+        hub.wait_for_boards(START_LIMIT_S)
         _need_ports(hub)
         with Writer(args.out, site.anchor_ids) as writer, contextlib.suppress(Stopped):
-            hub.wait_for_boards(START_LIMIT_S)
+            hub.collect()  # what came while an earlier file was read
             drops_before = hub.drops
             session = Session(site, hub, writer, tag_id)
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

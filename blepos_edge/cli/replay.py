@@ -10,10 +10,9 @@ import sys
 from pathlib import Path
 
 from blepos_edge.cli import options
-from blepos_edge.inference.model import load_model
 from blepos_edge.outputs.messages import position_payloads
 from blepos_edge.positioning.pipeline import Pipeline
-from blepos_edge.positioning.replay import replay
+from blepos_edge.positioning.replay import replay_positions
 from blepos_edge.sources.gate import Gate
 from blepos_edge.survey.load import account_for, stream_reports
 
@@ -28,17 +27,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     site = options.site(args)
-    model_path = options.model_path(args, site)
-    model = load_model(model_path) if model_path else None
-    parts, gate, any_kept = stream_reports(site, args.recording), Gate(site), False
+    model = options.model(args, site)
+    parts = stream_reports(site, args.recording)
+    gate = Gate(site)
+    any_kept = False
     with contextlib.closing(Pipeline(site, model)) as pipeline:
-        for positions in replay(pipeline, gate.passed(parts)):
+        for positions in replay_positions(pipeline, gate.passed(parts)):
             sys.stdout.write("\n".join([*position_payloads(site, positions), ""]))
             any_kept = True
     account_for(gate, args.recording, any_kept)
-    if pipeline.tags.refused_count:
+    if pipeline.drops.reports_without_slot:
         log.warning(
             "%s: dropped %d reports of tags beyond the limit. List the tags that matter.",
             args.recording,
-            pipeline.tags.refused_count,
+            pipeline.drops.reports_without_slot,
         )

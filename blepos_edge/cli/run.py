@@ -35,6 +35,6 @@ def main(args: argparse.Namespace) -> None:
     with holding(args.site, "another `blepos run` has it. Stop that first: sudo systemctl stop blepos-edge"):
         # While it starts there is nothing to tidy up, and an exception raised inside numba's compiler can be lost.
         _on_stop(lambda *_: os._exit(0))
-        daemon = Daemon(site, options.model_path(args, site), log_handler)
+        daemon = Daemon(site, site.model_path(args.model), log_handler)
         _on_stop(daemon.stop)
         daemon.run()

@@ -5,16 +5,14 @@ import difflib
 import re
 from typing import Any, Dict, Iterable, List
 
-import voluptuous
-
-from blepos_edge.config.schema import ANGLES_OF_PROTOCOL, MAX_ENTRIES, OPTIONAL_TABLES, PROTOCOL_OF_KEY, TABLES
+from blepos_edge.config.schema import MAX_ENTRIES, OPTIONAL_TABLES, TABLES
 from blepos_edge.data.reports import UUID_DIGITS
 from blepos_edge.site import Tag, TagList
-from blepos_edge.site.values import MAX_SPAN_M
+from blepos_edge.site.values import MAX_SPAN_M, Invalid, Keys, Required
+from blepos_edge.sources.protocols.registry import PROTOCOLS
 
 TLS_FILES = ("ca_file", "cert_file", "key_file")
 _TITLE_KEY = {"anchor": "id", "receiver": "port", "tag": "id", "zone": "name"}  # what a message calls an entry by
-_SCHEMAS = {kind: voluptuous.Schema(keys) for kind, keys in TABLES.items()}
 
 Table = Dict[str, Any]
 
@@ -25,6 +23,22 @@ def _suggest(word: str, known: Iterable[Any]) -> str:
         word.lower(), choices
     )
     return f'Did you mean "{close[0]}"?' if close else f"Choose from: {', '.join(choices)}."
+
+
+def _receiver_keys(receiver: Table) -> Keys:
+    """Those of its protocol. If that is missing or wrong, the keys of any protocol pass, and none is required."""
+    protocol = PROTOCOLS.get(str(receiver.get("protocol")))
+    if protocol:
+        return {**TABLES["receiver"], **protocol.keys}
+    of_any = {str(key): check for each in PROTOCOLS.values() for key, check in each.keys.items()}
+    return {**TABLES["receiver"], **of_any}
+
+
+def _why_unknown(kind: str, key: str, known: Keys) -> str:
+    owners = [f'"{name}"' for name, protocol in PROTOCOLS.items() if key in protocol.keys]
+    if kind == "receiver" and owners:
+        return f"only the protocol {' or '.join(owners)} has this key. Remove it."
+    return f"unknown key. {_suggest(key, known)}"
 
 
 def _is_broken_ibeacon(tag_id: str) -> bool:
@@ -80,20 +94,24 @@ class Checker:
 
     def _values(self, kind: str, table: Table, place: str) -> Table:
         """The checked values of one table; a key with a bad value is kept as None, for the checks across tables."""
-        try:
-            return dict(_SCHEMAS[kind](table))
-        except voluptuous.MultipleInvalid as invalid:
-            errors = {str(error.path[0]): error.msg for error in invalid.errors}
-        checks = {str(key): check for key, check in TABLES[kind].items()}
-        for key, message in sorted(errors.items()):
+        checks = _receiver_keys(table) if kind == "receiver" else TABLES[kind]
+        values: Table = dict.fromkeys(table)
+        problems: Dict[str, str] = {
+            key: f"missing. Add a line {key} = ... to this table."
+            for key in checks
+            if isinstance(key, Required) and key not in table
+        }
+        for key, value in table.items():
             if key not in checks:
-                message = f"unknown key. {_suggest(key, checks)}"
-            elif key not in table:
-                message = f"missing. Add a line {key} = ... to this table."
-            elif kind == "mqtt":  # a value here may be, or hold, a password
-                message = re.sub(r", found .*", ".", message)
-            self.problems.append(f"{place}{key}: {message}")
-        return {key: None if key in errors else checks[key](value) for key, value in table.items()}
+                problems[key] = _why_unknown(kind, key, checks)
+                continue
+            try:
+                values[key] = checks[key](value)
+            except Invalid as invalid:
+                # Under [mqtt] a value may be, or hold, a password.
+                problems[key] = re.sub(r", found .*", ".", str(invalid)) if kind == "mqtt" else str(invalid)
+        self.problems += [f"{place}{key}: {problem}" for key, problem in sorted(problems.items())]
+        return values
 
     def _complain(self, kind: str, entry: Table, key: str, problem: str) -> None:
         index = [other is entry for other in self.entries[kind]].index(True)
@@ -119,10 +137,7 @@ class Checker:
         self._check_unique("receiver", "port")
         anchors = {anchor["id"]: anchor for anchor in self.entries["anchor"] if anchor.get("id")}
         for receiver in self.entries["receiver"]:
-            anchor_id, protocol = receiver.get("anchor"), receiver.get("protocol")
-            for key, owner in PROTOCOL_OF_KEY.items():
-                if key in receiver and protocol and protocol != owner:
-                    self._complain("receiver", receiver, key, f'only the protocol "{owner}" has this key. Remove it.')
+            anchor_id = receiver.get("anchor")
             if ("anchor" in receiver) == ("tag" in receiver):
                 self._complain(
                     "receiver",
@@ -141,9 +156,9 @@ class Checker:
 
     def _check_angles(self, receiver: Table, anchor: Table) -> None:
         protocol, angles = receiver.get("protocol"), anchor.get("angles")
-        fitting = ANGLES_OF_PROTOCOL.get(str(protocol), ())
         if not protocol or receiver.get("use") == "rssi":
             return
+        fitting = PROTOCOLS[protocol].angles
         if fitting and (angles or receiver.get("use") == "angles") and angles not in fitting:
             self._complain("anchor", anchor, "angles", f'its "{protocol}" receiver needs angles = "{fitting[0]}".')
         elif receiver.get("use") == "angles" and not fitting:
@@ -189,10 +204,11 @@ class Checker:
     def _check_beacon_ids(self) -> None:
         """Refuse an id that begins like an iBeacon's, if no receiver could ever give it.
 
-        Only `text` receivers, recordings, keys and riders bring ids of the user's own.
+        Only some protocols, recordings, keys and riders bring ids of the user's own.
         """
         receivers = self.entries["receiver"]
-        if not receivers or any(receiver.get("protocol") == "text" for receiver in receivers):
+        protocols = [PROTOCOLS[receiver["protocol"]] for receiver in receivers if receiver.get("protocol")]
+        if not protocols or any(protocol.gives_any_id for protocol in protocols):
             return
         riders = {receiver.get("tag") for receiver in receivers}
         for kind, key in (("tag", "id"), ("anchor", "beacon")):

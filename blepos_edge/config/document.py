@@ -13,21 +13,29 @@ from blepos_edge.config.schema import FILE_KEYS
 MAX_FILE_BYTES = 1_000_000
 
 
-def read_document(path: Path) -> tomlkit.TOMLDocument:
-    """The file as TOML, with its comments and order."""
+def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UserError(f"{path}: a site file can have at most {MAX_FILE_BYTES} bytes. Is this the right file?")
-        return tomlkit.parse(path.read_text(encoding="utf-8-sig"))
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UserError(f"{path}: cannot read the site file: {error.strerror}. Check its name and rights.") from error
     except UnicodeDecodeError as error:
         raise UserError(f"{path}: this is not UTF-8 text. Give a site file, saved as UTF-8.") from error
+
+
+def parse_document(text: str, path: Path) -> tomlkit.TOMLDocument:
+    try:
+        return tomlkit.parse(text)
     except TOMLKitError as error:
         raise UserError(
             f"{path}: this is not valid TOML: {error}\n"
             '  Text needs "straight quotes", numbers a decimal point, and a key can stand only once in its table.'
         ) from error
+
+
+def read_document(path: Path) -> tomlkit.TOMLDocument:
+    return parse_document(read_text(path), path)
 
 
 def make_paths_absolute(document: Any, path: Path) -> None:

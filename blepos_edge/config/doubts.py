@@ -1,12 +1,16 @@
 """What is allowed in a site file, but is most likely a slip."""
 
 import itertools
+import logging
 from typing import Iterator, List
 
 import numpy as np
 
 from blepos_edge.site.layout import Site
 from blepos_edge.site.outline import depths_m, random_places
+
+log = logging.getLogger(__name__)
+
 
 SAME_PLACE_M = 0.02  # two boards cannot hang closer
 STEEP_DEG = 45.0  # an anchor that is pitched further faces the floor, or the ceiling
@@ -16,6 +20,12 @@ TOUCHING_M = 0.001
 def doubts(site: Site) -> List[str]:
     """Each in a sentence or two, with its remedy."""
     return [*_zones_outside(site), *_anchors_at_one_place(site), *_tags_behind_anchors(site)]
+
+
+def warn_of_doubts(site: Site) -> Site:
+    for doubt in doubts(site):
+        log.warning("%s: %s", site.path, doubt)
+    return site
 
 
 def _reaches_into(outline_m: np.ndarray, other_m: np.ndarray) -> bool:

@@ -4,12 +4,12 @@ import re
 from pathlib import Path
 
 from blepos_edge.base.errors import UserError
-from blepos_edge.config.checker import TLS_FILES, Checker
-from blepos_edge.config.document import read_document
-from blepos_edge.config.schema import FILE_KEYS
+from blepos_edge.config.checker import TLS_FILES, Checker, Table
+from blepos_edge.config.document import parse_document, read_text
+from blepos_edge.config.schema import FILE_KEYS, OUTPUT_TABLES
 from blepos_edge.site import Mqtt, Positioning
 from blepos_edge.site.layout import Anchor, Receiver, Site, Zone
-from blepos_edge.site.settings import FloorPlan, HomeAssistant
+from blepos_edge.site.settings import FloorPlan
 from blepos_edge.site.tags import Tag, TagList
 
 TLS_PORT = 8883
@@ -17,7 +17,12 @@ TLS_PORT = 8883
 
 def load_site(path: Path) -> Site:
     """The site that `path` describes. Raises UserError with every problem found."""
-    checker = Checker(read_document(path).unwrap())
+    return parse_site(read_text(path), path)
+
+
+def parse_site(text: str, path: Path) -> Site:
+    """path: what messages call the text, and what its file names are relative to."""
+    checker = Checker(parse_document(text, path).unwrap())
     if checker.problems:
         count = len(checker.problems)
         lines = [f"{path}: " + re.sub(r"://.*@", "://...@", problem) for problem in checker.problems]
@@ -25,16 +30,27 @@ def load_site(path: Path) -> Site:
     tables = checker.tables
     for table in tables.values():
         table.update({key: path.parent / table[key] for key in FILE_KEYS if key in table})
-    mqtt = {"tls": any(key in tables["mqtt"] for key in TLS_FILES), **tables["mqtt"]}
     return Site(
         path,
         anchors=tuple(Anchor(**entry) for entry in checker.entries["anchor"]),
-        receivers=tuple(Receiver(**entry) for entry in checker.entries["receiver"]),
+        receivers=tuple(_receiver(entry) for entry in checker.entries["receiver"]),
         tags=TagList([Tag(**entry) for entry in checker.entries["tag"]]),
         zones=tuple(Zone(**entry) for entry in checker.entries["zone"]),
         positioning=Positioning(**tables["positioning"]),
-        mqtt=Mqtt(**{"port": TLS_PORT, **mqtt} if mqtt["tls"] else mqtt),
-        home_assistant=HomeAssistant(**tables["home_assistant"]) if "home_assistant" in tables else None,
+        mqtt=_mqtt(tables["mqtt"]),
+        outputs={name: tables[name] for name in OUTPUT_TABLES if name in tables},
         floor_plan=FloorPlan(**tables["floor_plan"]) if "floor_plan" in tables else None,
         **tables["site"],
     )
+
+
+def _receiver(entry: Table) -> Receiver:
+    general = {key: value for key, value in entry.items() if key in Receiver._fields}
+    options = {key: value for key, value in entry.items() if key not in general}
+    return Receiver(**{"port": "", **general}, options=options)
+
+
+def _mqtt(table: Table) -> Mqtt:
+    tls = table.get("tls", any(key in table for key in TLS_FILES))
+    defaults = {"tls": True, "port": TLS_PORT} if tls else {}
+    return Mqtt(**{**defaults, **table})

@@ -1,12 +1,13 @@
 """The keys of each table of a site file, and what their values may be."""
 
-from typing import Any, Dict
+from typing import Dict
 
-from voluptuous import Required
-
+from blepos_edge.outputs.registry import OUTPUTS
+from blepos_edge.site.layout import ANGLE_CONVENTIONS
 from blepos_edge.site.values import (
     MAX_HEIGHT_M,
-    Check,
+    Keys,
+    Required,
     beacon_id,
     corners,
     file_name,
@@ -17,30 +18,25 @@ from blepos_edge.site.values import (
     number,
     one_of,
     outline,
-    port,
     position,
     tag_id,
     text,
+    topic,
 )
+from blepos_edge.sources.protocols.registry import PROTOCOLS
 
-PROTOCOLS = ("ublox", "silabs", "ti-host-test", "hci", "text")
-ANGLE_CONVENTIONS = ("direct", "spherical", "polar")
 BACKENDS = ("auto", "tensorrt", "onnxruntime")
 
-PROTOCOL_OF_KEY = {"board_id": "ublox", "board": "silabs", "cte": "silabs", "spacing_mm": "silabs"}
-ANGLES_OF_PROTOCOL = {"ublox": ("direct", "spherical"), "silabs": ("polar",), "text": ANGLE_CONVENTIONS}
 
 FILE_KEYS = ("model", "password_file", "ca_file", "cert_file", "key_file", "image")  # relative to the site file
-OPTIONAL_TABLES = ("home_assistant", "floor_plan")  # which switch something on by being there
 
 MAX_ENTRIES = {"anchor": 128, "receiver": 256, "tag": 4096, "zone": 256}
 
 
 _height = number(0, MAX_HEIGHT_M)
 _turn = number(-360, 360)
-_topic = text(r"[\w.-]{1,64}(/[\w.-]{1,64}){0,7}", "levels of letters, digits, _, . and -, joined by /")
 
-TABLES: Dict[str, Dict[Any, Check]] = {
+TABLES: Dict[str, Keys] = {
     "site": {Required("name"): name, Required("outline_m"): outline, Required("tag_height_m"): _height},
     "anchor": {
         Required("id"): name,
@@ -56,18 +52,11 @@ TABLES: Dict[str, Dict[Any, Check]] = {
         "elevation_noise_deg": number(0.5, 180),
         "beacon": beacon_id,
     },
-    "receiver": {
-        Required("port"): port,
-        Required("protocol"): one_of(PROTOCOLS),
+    "receiver": {  # each protocol adds keys of its own
+        Required("protocol"): one_of(tuple(PROTOCOLS)),
         "anchor": name,
         "tag": label,
         "use": one_of(("angles", "rssi")),
-        "baud": number(300, 12_000_000, int),
-        "flow_control": flag,
-        "board_id": label,
-        "board": one_of(("BRD4191A", "BRD4185A")),
-        "cte": one_of(("proprietary", "connectionless")),
-        "spacing_mm": number(20, 60),
     },
     "tag": {Required("id"): tag_id, "name": name, "height_m": _height, "max_speed_m_s": number(0.1, 20), "irk": irk},
     "zone": {Required("name"): label, Required("outline_m"): outline},
@@ -85,7 +74,7 @@ TABLES: Dict[str, Dict[Any, Check]] = {
             "The port, username and password_file have keys of their own.",
         ),
         "port": number(1, 65535, int),
-        "topic_prefix": _topic,
+        "topic_prefix": topic,
         "keepalive_s": number(1, 3600, int),
         "health_every_s": number(0.1, 3600),
         "username": label,
@@ -95,7 +84,6 @@ TABLES: Dict[str, Dict[Any, Check]] = {
         "cert_file": file_name,
         "key_file": file_name,
     },
-    "home_assistant": {"discovery_prefix": _topic, "every_s": number(1, 86_400)},
     "floor_plan": {
         Required("image"): text(
             r"(?i)[^\x00-\x1f]+\.(png|jpe?g|webp|svg)", "the name of a .png, .jpg, .webp or .svg file"
@@ -103,3 +91,7 @@ TABLES: Dict[str, Dict[Any, Check]] = {
         "corners_m": corners,
     },
 }
+
+OUTPUT_TABLES = {output.table: output.keys for output in OUTPUTS if output.table}
+TABLES.update(OUTPUT_TABLES)
+OPTIONAL_TABLES = ("floor_plan", *OUTPUT_TABLES)  # which switch something on by being there

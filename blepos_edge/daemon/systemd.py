@@ -4,6 +4,7 @@ import contextlib
 import os
 
 from blepos_edge.base.errors import UserError
+from blepos_edge.data.health import Health
 
 
 class Supervisor:
@@ -32,6 +33,17 @@ class Supervisor:
         if now_s >= self._next_ping_s:
             self._next_ping_s = now_s + self._ping_every_s
             self.tell("WATCHDOG=1")
+
+    def show(self, health: Health, broker_is_up: bool) -> None:
+        """Set the line that `systemctl status` shows."""
+        broker = "NOT passing messages on" if health.broker_problem else "connected"
+        facts = [
+            f"{health.working_count} of {len(health.receivers)} receivers working",
+            f"{health.pipeline.tags_present} tags present",
+            f"broker {broker if broker_is_up else 'NOT connected'}",
+            f"{health.pipeline.method} on {health.pipeline.backend}",
+        ]
+        self.tell("STATUS=" + "; ".join([", ".join(facts), *health.problems[:3]]))
 
     def ask_for_time(self, status: str, limit_s: float) -> None:
         """Put the start time-out off before a step that may be slow, such as the first build of an engine."""

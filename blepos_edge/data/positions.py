@@ -1,6 +1,6 @@
 """What positioning makes of a window: positions, and changes of state."""
 
-from typing import List, NamedTuple, Optional
+from typing import Dict, List, NamedTuple, Optional
 
 import numpy as np
 
@@ -12,15 +12,34 @@ class Positions(NamedTuple):
     time_s: np.ndarray  # of the newest report used
     place_m: np.ndarray  # (tags, 2)
     velocity_m_s: np.ndarray  # (tags, 2)
-    accuracy_m: np.ndarray
+    covariance_m2: np.ndarray  # (tags, 2, 2), of the place's error
+    accuracy_m: np.ndarray  # the radius that holds the truth 95 % of the time
     anchor_count: np.ndarray
     zone: List[Optional[str]]
     method: List[str]
 
 
-NO_POSITIONS = Positions([], np.empty(0), np.empty((0, 2)), np.empty((0, 2)), np.empty(0), np.empty(0, int), [], [])
+NO_POSITIONS = Positions(
+    tag=[],
+    time_s=np.empty(0),
+    place_m=np.empty((0, 2)),
+    velocity_m_s=np.empty((0, 2)),
+    covariance_m2=np.empty((0, 2, 2)),
+    accuracy_m=np.empty(0),
+    anchor_count=np.empty(0, int),
+    zone=[],
+    method=[],
+)
 
 
 class State(NamedTuple):
     present: Optional[bool]  # None while there is no telling
     zone: Optional[str]
+
+
+class Changes(NamedTuple):
+    """All that one window changed."""
+
+    time_s: float  # when it closed
+    positions: Positions
+    states: Dict[str, Optional[State]]  # by tag name, those that differ from before; None for a tag that is forgotten

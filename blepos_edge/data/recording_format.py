@@ -2,9 +2,10 @@
 
 import contextlib
 import gzip
+import io
 import re
 from pathlib import Path
-from typing import Iterable, Sequence
+from typing import IO, Any, Iterable, Sequence
 
 import numpy as np
 
@@ -19,6 +20,12 @@ CUT_CONTEXT_ROWS = 200
 
 def is_compressed(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
+
+
+def as_text(file: IO[bytes], path: Path) -> IO[str]:
+    """The text of a recording's open file. A compressed one that was cut off raises EOFError at its end."""
+    unpacked: Any = gzip.GzipFile(fileobj=file, mode="rb") if is_compressed(path) else file
+    return io.TextIOWrapper(unpacked, encoding="utf-8-sig", newline="")
 
 
 def seems_cut(cell: str, cells_above: Sequence[str]) -> bool:

@@ -2,8 +2,6 @@
 
 import csv
 import functools
-import gzip
-import io
 import itertools
 import logging
 import math
@@ -23,7 +21,7 @@ from blepos_edge.data.recording_format import (
     CUT_CONTEXT_ROWS,
     HEADER,
     REQUIRED_COLUMNS,
-    is_compressed,
+    as_text,
     seems_cut,
 )
 from blepos_edge.data.reports import TAG_ID, Reports, canonical_id
@@ -52,7 +50,7 @@ def load_recording(path: Path, anchor_ids: Sequence[str], check: Inspection = la
 
 
 def stream_recording(path: Path, anchor_ids: Sequence[str], check: Inspection = lambda _: None) -> Iterable[Recording]:
-    """The file a stretch at a time, after reading all of it once. `check` sees its first SAMPLE_ROWS at least.
+    """The file a chunk at a time, after reading all of it once. `check` sees its first SAMPLE_ROWS at least.
 
     Only a file that is out of order, or a pipe, which can be read just once, is held in memory.
     """
@@ -114,8 +112,7 @@ class _Reader:
     def chunks(self) -> Iterator[Recording]:
         """The rows from the site's anchors in the file's order, some thousands at a time; never an empty chunk."""
         try:
-            packed = gzip.open(str(self._path)) if is_compressed(self._path) else self._path.open("rb")
-            with io.TextIOWrapper(packed, encoding="utf-8-sig", newline="") as file:
+            with self._path.open("rb") as packed, as_text(packed, self._path) as file:
                 lines = itertools.chain.from_iterable(self._blocks(file))
                 rows = csv.reader(lines, delimiter=self._read_header(lines), skipinitialspace=True, strict=True)
                 for batch in iter(lambda: list(itertools.islice(rows, _CHUNK_ROWS)), []):

@@ -7,15 +7,9 @@ from typing import List, NamedTuple
 
 from serial.tools import list_ports
 
-_PROTOCOL_OF_VENDOR = {
-    0x0403: "ublox",
-    0x1546: "ublox",
-    0x1366: "silabs",
-    0x0451: "ti-host-test",
-    0x1915: "hci",
-    0x2FE3: "hci",
-}
-_ANGLES_OF_PROTOCOL = {"ublox": "direct", "silabs": "polar"}
+from blepos_edge.sources.protocols.registry import PROTOCOLS
+
+_PROTOCOL_OF_VENDOR = {vendor: name for name, protocol in PROTOCOLS.items() for vendor in protocol.usb_vendors}
 _WALLS = [([0, 2.5, 2.3], 0), ([4, 0, 2.3], 90), ([8, 2.5, 2.3], 180), ([4, 5, 2.3], 270)]  # a place, and its yaw
 
 
@@ -49,18 +43,20 @@ def starter_site(ports: List[FoundPort]) -> str:
         "outline_m = [[0, 0], [8, 0], [8, 5], [0, 5]]  # the corners; x right, y up",
     ]
     lines += ["tag_height_m = 1.2"]
+    known = ", ".join(PROTOCOLS)
     for number, port in enumerate(ports or [FoundPort("/dev/ttyUSB0", "an example; plug the receivers in", "ublox")]):
         position_m, yaw_deg = _WALLS[number % len(_WALLS)]
         lines += ["", "[[anchor]]", f'id = "anchor{number + 1}"', f"position_m = {position_m}  # x, y, and height"]
-        if port.protocol in _ANGLES_OF_PROTOCOL:
-            lines += [f'angles = "{_ANGLES_OF_PROTOCOL[port.protocol]}"']
+        protocol = PROTOCOLS[port.protocol]
+        if protocol.angles and protocol.usb_vendors:  # of a protocol that is only the last guess, nothing is known
+            lines += [f'angles = "{protocol.angles[0]}"']
             lines += [
                 f"yaw_deg = {yaw_deg}  # where it faces, counter-clockwise from +x",
                 "pitch_deg = 0  # -90 faces the floor",
             ]
         lines += ["", f"[[receiver]]  # {' '.join(port.description.split())}", f"port = {json.dumps(port.name)}"]
         lines += [
-            f'protocol = "{port.protocol}"  # a guess: ublox, silabs, ti-host-test, hci or text',
+            f'protocol = "{port.protocol}"  # a guess; one of {known}',
             f'anchor = "anchor{number + 1}"',
         ]
     return "\n".join([*lines, "", "# `blepos doctor site.toml` prints the [[tag]] lines of the tags that it hears."])

@@ -9,6 +9,7 @@ import numpy as np
 
 from blepos_edge.base.errors import UserError
 from blepos_edge.inference.cpu import OnnxRuntimeBackend
+from blepos_edge.radio.calibration import Calibration
 from blepos_edge.site import Anchor, Site
 
 log = logging.getLogger(__name__)
@@ -28,36 +29,41 @@ class Card(NamedTuple):
     settings: Dict[str, Any]  # the method's own, among them the filter settings that it was trained with
     # Models of release 0.1.0 have neither of these. With that release, newer models still load.
     tag_height_m: Optional[float] = None  # at which its network expects the tags
-    # By the id of each anchor with angles: its yaw, pitch and roll as entered, and as the survey showed them. The
-    # site file may come to hold either without the anchor having turned.
-    poses_deg: Dict[str, List[List[float]]] = {}
+    calibration: Optional[Calibration] = None  # as fitted to the survey, where `anchors` are as they were entered
+
+    def calibration_for(self, site: Site) -> Calibration:
+        """The site file's, but with the fitted values of each anchor whose entry has not changed since the training."""
+        fitted = dict(zip(self.anchors, self.calibration.anchors)) if self.calibration else {}
+        return Calibration([fitted.get(anchor, anchor) for anchor in site.anchors])
 
     def to_metadata(self) -> Dict[str, str]:
-        anchors = [
-            {"id": anchor.id, "position_m": anchor.position_m, "angles": anchor.angles} for anchor in self.anchors
-        ]
+        fitted = self.calibration and [anchor._asdict() for anchor in self.calibration.anchors]
         return {
             "format_version": str(FORMAT_VERSION),
             "method": self.method,
             "validation_error_m": f"{self.validation_error_m:.3f}",
-            "anchors": json.dumps(anchors),
+            "anchors": json.dumps([anchor._asdict() for anchor in self.anchors]),
             "settings": json.dumps(self.settings, allow_nan=False),
             "tag_height_m": json.dumps(self.tag_height_m),
-            "poses_deg": json.dumps(self.poses_deg),
+            "calibration": json.dumps(fitted, allow_nan=False),
         }
 
     @classmethod
     def from_metadata(cls, metadata: Dict[str, str]) -> "Card":
-        anchors = [Anchor(**entry) for entry in json.loads(metadata["anchors"])]
         height_m = json.loads(metadata.get("tag_height_m", "null"))
+        fitted = json.loads(metadata.get("calibration", "null"))
         return cls(
             method=metadata["method"],
             validation_error_m=float(metadata["validation_error_m"]),
-            anchors=anchors,
+            anchors=_anchors(json.loads(metadata["anchors"])),
             settings=json.loads(metadata["settings"]),
             tag_height_m=None if height_m is None else float(height_m),
-            poses_deg=dict(json.loads(metadata.get("poses_deg", "{}"))),
+            calibration=None if fitted is None else Calibration(_anchors(fitted)),
         )
+
+
+def _anchors(entries: List[Dict[str, Any]]) -> List[Anchor]:
+    return [Anchor(**{**entry, "position_m": tuple(entry["position_m"])}) for entry in entries]
 
 
 class Model(NamedTuple):
@@ -115,13 +121,13 @@ def _find(anchor: Anchor, card: Card) -> int:
     for index, trained in enumerate(card.anchors):
         if (trained.id, trained.angles) == (anchor.id, anchor.angles):
             moved = np.linalg.norm(np.subtract(trained.position_m, anchor.position_m)) > MAX_SHIFT_M
-            return -1 if moved or _has_turned(anchor, card) else index
+            return -1 if moved or _has_turned(anchor, card, index) else index
     return -1
 
 
-def _has_turned(anchor: Anchor, card: Card) -> bool:
-    poses = [
-        anchor._replace(yaw_deg=yaw_deg, pitch_deg=pitch_deg, roll_deg=roll_deg)
-        for yaw_deg, pitch_deg, roll_deg in card.poses_deg.get(anchor.id, ())
-    ]
-    return bool(poses) and min(map(anchor.turn_from_deg, poses)) > MAX_TURN_DEG
+def _has_turned(anchor: Anchor, card: Card, index: int) -> bool:
+    """The site file may hold the orientation that was entered or the one that was fitted, and mean the same anchor."""
+    if not anchor.angles or not card.calibration:
+        return False
+    known = (card.anchors[index], card.calibration.anchors[index])
+    return min(map(anchor.turn_from_deg, known)) > MAX_TURN_DEG

@@ -10,6 +10,7 @@ from paho.mqtt.client import MQTTMessage
 
 from blepos_edge.broker.connection import Connection
 from blepos_edge.broker.topics import ALIVE, ALIVE_FOR_S, HEARTBEAT_S, ONLINE, Topics
+from blepos_edge.data.health import Health
 from blepos_edge.site import Site
 
 MAX_TAGS, MAX_TEXT, MAX_PAYLOAD_BYTES = 8192, 300, 200_000
@@ -69,7 +70,7 @@ class Feed:
 
     def _take(self, take: Any, message: MQTTMessage) -> None:
         try:
-            take(json.loads(message.payload[:MAX_PAYLOAD_BYTES].decode()))
+            take(message.payload[:MAX_PAYLOAD_BYTES].decode())
         except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
             self.dropped_count += 1
 
@@ -84,7 +85,8 @@ class Feed:
     def _note_life(self) -> None:
         self._alive, self._heard_s = True, time.monotonic()
 
-    def _take_position(self, position: Dict[str, Any]) -> None:
+    def _take_position(self, text: str) -> None:
+        position = json.loads(text)
         tag = _text(position["tag"])
         place: List[Any] = [
             *(_number(position[key]) for key in ("x_m", "y_m", "accuracy_m")),
@@ -96,25 +98,21 @@ class Feed:
             self._tags[tag] = (time.monotonic(), place)
         self._note_life()
 
-    def _take_health(self, health: Dict[str, Any]) -> None:
+    def _take_health(self, text: str) -> None:
         """Sum the receivers up by anchor: its state is that of its worst."""
+        health = Health.from_json(text)
         anchors = {}
-        for receiver in sorted(health["receivers"], key=lambda entry: bool(entry["problem"])):
-            entry = {
-                "state": _text(receiver["state"]),
-                "problem": _text(receiver["problem"]),
-                "rate": _number(receiver["reports_per_s"]),
-            }
-            anchors[_text(receiver["anchor"]) or f"receiver on {_text(receiver.get('tag'))}"] = entry
-        for anchor in health.get("anchors", ()):
-            if anchor["problem"]:
-                anchors[str(_text(anchor["id"]))] = {
-                    "state": "set aside",
-                    "problem": _text(anchor["problem"]),
-                    "rate": None,
-                }
+        for receiver in sorted(health.receivers, key=lambda receiver: bool(receiver.problem)):
+            name = _text(receiver.anchor) or f"receiver on {_text(receiver.tag)}"
+            rate = _number(receiver.reports_per_s)
+            anchors[name] = {"state": _text(receiver.state), "problem": _text(receiver.problem), "rate": rate}
+        for anchor in health.pipeline.anchors:
+            if anchor.problem:
+                anchors[str(_text(anchor.id))] = {"state": "set aside", "problem": _text(anchor.problem), "rate": None}
         self._health = {
             "anchors": anchors,
-            **{key: _text(health.get(key)) for key in ("method", "backend", "model_error")},
+            "method": _text(health.pipeline.method),
+            "backend": _text(health.pipeline.backend),
+            "model_error": _text(health.pipeline.model_error),
         }
         self._note_life()

@@ -6,15 +6,16 @@ Every change becomes a row in its database, so its entities read slow topics of 
 import json
 import math
 import random
-from typing import Any, Dict, Optional, Tuple
+from typing import Any, Dict, Mapping, NamedTuple, Optional, Tuple
 
 from paho.mqtt.client import MQTTMessage
 
 from blepos_edge import __version__
 from blepos_edge.broker.publisher import Publisher
-from blepos_edge.data.positions import Positions, State
-from blepos_edge.site import Site
-from blepos_edge.site.settings import HomeAssistant
+from blepos_edge.data.health import Health
+from blepos_edge.data.positions import Changes, State
+from blepos_edge.outputs.output import Output
+from blepos_edge.site import Site, values
 
 BIRTH_DELAY_S = (1.0, 3.0)  # it asks for a random wait, so that not every device answers at once
 
@@ -64,24 +65,35 @@ DAEMON_COMPONENTS = {
 }
 
 
-class Discovery:
-    """Make it before the publisher connects."""
+class Settings(NamedTuple):
+    """The keys of [home_assistant], with their defaults."""
 
-    def __init__(self, site: Site, settings: HomeAssistant, publisher: Publisher) -> None:
-        self._site, self._settings, self._publisher, self._topics = site, settings, publisher, publisher.topics
+    discovery_prefix: str = "homeassistant"
+    every_s: float = 10.0
+
+
+class HomeAssistantOutput(Output):
+    table = "home_assistant"
+    keys = {"discovery_prefix": values.topic, "every_s": values.number(1, 86_400)}
+
+    def __init__(self, site: Site, settings: Mapping[str, Any], publisher: Publisher) -> None:
+        self._settings = Settings(**settings)
+        self._publisher = publisher
+        self._topics = publisher.topics
         self._daemon_id = f"blepos_{site.name}"
         self._states: Dict[str, State] = {}
         self._places: Dict[str, Tuple[float, Optional[float], Optional[float]]] = {}  # when it was published, x and y
         self._daemon_summary = ""
         self._born, self._resend_s = False, math.inf
-        publisher.connection.subscribe(f"{settings.discovery_prefix}/status", self._note_birth)
+        publisher.connection.subscribe(f"{self._settings.discovery_prefix}/status", self._note_birth)
         publisher.connection.subscribe(self._config_topic("+"), self._note_config)
         device = {"name": f"blepos {site.name}", "model": "blepos-edge", "sw_version": __version__}
         self._announce(self._daemon_id, device, self._topics.daemon_summary, DAEMON_COMPONENTS)
 
-    def update(self, now_s: float, changes: Dict[str, Optional[State]], positions: Positions) -> None:
-        """Call it once a window. A change of state goes out at once, and a new place at most every `every_s`."""
-        for tag, state in changes.items():
+    def publish(self, changes: Changes, epoch_s: float) -> None:
+        """A change of state goes out at once, and a new place at most every `every_s`."""
+        now_s, positions, states = changes
+        for tag, state in states.items():
             self._change(tag, state)
         for row, tag in enumerate(positions.tag):
             told_s, *told_m = self._places[tag]
@@ -96,11 +108,22 @@ class Discovery:
             self._born, self._resend_s = False, math.inf
             self._publisher.resend()
 
-    def note_health(self, summary: Dict[str, Any]) -> None:
+    def publish_health(self, health: Health) -> None:
+        summary = {
+            "receivers_working": health.working_count,
+            "tags_present": health.pipeline.tags_present,
+            "method": health.pipeline.method,
+            "problems": health.problems,
+        }
         payload = json.dumps(summary)
         if payload != self._daemon_summary:
             self._daemon_summary = payload
             self._publisher.retain(self._topics.daemon_summary, payload)
+
+    @classmethod
+    def topic_groups(cls, site: Site, settings: Mapping[str, Any]) -> Dict[str, str]:
+        devices = f"{Settings(**settings).discovery_prefix}/device"
+        return {f"{devices}/#": f"{devices}/blepos_{site.name}/trial"}
 
     def _change(self, tag: str, state: Optional[State]) -> None:
         # Two underscores, so that site "a" with tag "b" is not taken for the daemon of site "a_b".
@@ -158,3 +181,6 @@ class Discovery:
         if message.topic.startswith(self._config_topic(self._daemon_id)[: -len("/config")]):
             if json.dumps(self._topics.status).encode() in message.payload:
                 self._publisher.note_retained(message)
+
+
+OUTPUT = HomeAssistantOutput

@@ -1,134 +1,175 @@
 """Anchor health: finding an anchor that has long disagreed with the others, and doing without it while it does.
 
-An anchor that is off pulls the positions its way, which hides much of its error and spreads the rest over the others.
-So errors are judged as satellite receivers judge theirs: whatever a shift of the tag or of its power could explain is
-projected out, and then the one measurement is sought whose bias explains the remainder. Reflections change as tags
-move, so they average out; a knock, or a change of gain, stays.
+Reflections change as tags move, so they average out; a knock, or a change of gain, stays. `raim.py` has the
+mathematics. This samples the tags for it, and decides. Measurements are numbered 3 * anchor + kind.
 """
 
 import logging
 import math
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Dict, List, NamedTuple, Optional, Set, Tuple
 
 import numpy as np
 
-from blepos_edge.data.reports import RSSI, Reports
+from blepos_edge.data.health import AnchorStatus
+from blepos_edge.data.reports import RSSI
+from blepos_edge.positioning.raim import FadingParity, Parity, parity
 from blepos_edge.positioning.slots import TagSlots
-from blepos_edge.positioning.window import Window
-from blepos_edge.radio import model as radio
-from blepos_edge.site import Site
+from blepos_edge.positioning.window import SlottedReports, Window
+from blepos_edge.radio.calibration import Calibration
+from blepos_edge.radio.model import residuals
 
 log = logging.getLogger(__name__)
 
-LIMITS = np.array([13.0, 18.0, 25.0])  # the bias at which a measurement is set aside; dB, and degrees
-RECOVERY_SHARE = 0.6  # of the limit, below which it is taken back
-STANDS_OUT = 2.5  # times the next strongest evidence; around one standing tag, every anchor has an error that persists
-LEAST_ANCHORS = 3
-# A bias must show in a slow mean and in a quick one, so that an anchor is taken back soon after the cause has gone.
-MEMORY_SHARES = np.array([0.6, 0.08])  # of askew_after_s
+LEAST_ANCHORS = 3  # Physical: of two that disagree, either could be the wrong one.
 
-SAMPLE_EVERY_S, SAMPLES_PER_REVIEW, TAGS_PER_SAMPLE = 0.45, 8, 4
-STEP_M = 0.1  # for the radio model's slopes
-SHIFT_PRIORS = np.array([3.0, 3.0, 50.0])  # how far the tag (m, m) and its power (dB) may be from what is assumed
-_WHAT = (("RSSI", "dB"), ("azimuth", "degrees"), ("elevation", "degrees"))
+# These are tuned by hand. benchmarks/knocks.py shows what they find, and their false alarms.
+LIMITS = np.array([13.0, 18.0, 25.0])  # The bias at which RSSI, azimuth or elevation is set aside, in dB and degrees.
+RECOVERY_SHARE = 0.6  # Of the limit, below which it is taken back.
+STANDS_OUT = 2.5  # Times the next largest statistic. Around one standing tag, every anchor has an error that persists.
+# A bias must show in a slow mean and in a quick one, so that an anchor is taken back soon after the cause has gone.
+SLOW_MEMORY_SHARE = 0.6  # Of askew_after_s.
+QUICK_MEMORY_SHARE = 0.08
+
+# These keep the cost the same for any number of tags.
+SAMPLE_EVERY_S = 0.45
+TAGS_PER_SAMPLE = 4
+SAMPLES_PER_REVIEW = 8
+LONGEST_SAMPLE_S = 2.0  # A sample after a pause counts for this long.
+
+STEP_M = 0.1  # of the finite differences that give the Jacobian
+_NAMES_AND_UNITS = (("RSSI", "dB"), ("azimuth", "degrees"), ("elevation", "degrees"))
+
+
+class _Sightings(NamedTuple):
+    """A row for each time that a tag was sampled."""
+
+    place_m: np.ndarray  # (sightings, 2), as published
+    height_m: np.ndarray
+    measured: np.ndarray  # (sightings, anchors, 3), with the measurements that are set aside
 
 
 class AnchorHealth:
-    """A channel is one kind of measurement of one anchor, numbered 3 * anchor + kind."""
+    def __init__(self, calibration: Calibration, tags: TagSlots, askew_after_s: float) -> None:
+        self._calibration = calibration
+        self._tags = tags
+        self._anchor_count = len(calibration.anchors)
+        self._noise = calibration.noise.ravel()
+        self._limits = np.tile(LIMITS, self._anchor_count)
+        self._slow = FadingParity(len(self._noise), askew_after_s * SLOW_MEMORY_SHARE)
+        self._quick = FadingParity(len(self._noise), askew_after_s * QUICK_MEMORY_SHARE)
+        self._aside: Dict[int, float] = {}  # biases, by measurement
+        self._samples: List[_Sightings] = []
+        self._sampled_s = -math.inf
+        self._span_s = 0.0  # that the samples stand for
+        self._first_row = 0  # of the last sample; the tags take turns
 
-    def __init__(self, site: Site, tags: TagSlots) -> None:
-        self._site, self._tags = site, tags
-        self._noise, self._limits = radio.noise(site.anchors).ravel(), np.tile(LIMITS, len(site.anchors))
-        count = len(self._noise)
-        # Slow and quick means of the projection, and of the errors that it leaves; in units of each channel's noise.
-        self._projection, self._left = np.zeros((2, count, count)), np.zeros((2, count))
-        self._filled = np.zeros(2)  # how much of each mean's memory has been filled
-        self._aside: Dict[int, float] = {}  # biases by channel
-        self._samples: List[Tuple[np.ndarray, ...]] = []
-        self._sampled_s, self._span_s, self._turn = -math.inf, 0.0, 0
-
-    def screen(self, reports: Reports) -> Reports:
+    def exclude(self, reports: SlottedReports) -> SlottedReports:
         """The reports without the measurements that are set aside."""
         if not self._aside:
             return reports
-        kept = np.ones((len(self._site.anchors), 3), np.float32)
+        kept = np.ones((self._anchor_count, 3), np.float32)
         kept.flat[list(self._aside)] = np.nan
         return reports._replace(measured=reports.measured * kept[reports.anchor])
 
-    def observe(self, unscreened: Reports, window: Window, places_m: np.ndarray) -> None:
+    def observe(self, reports: SlottedReports, window: Window, places_m: np.ndarray) -> None:
+        """reports: those of the window before `exclude`, so that an anchor can show that it agrees again."""
         now_s = window.time_s[0]
-        if now_s - self._sampled_s < SAMPLE_EVERY_S or len(self._site.anchors) < LEAST_ANCHORS:
+        if now_s - self._sampled_s < SAMPLE_EVERY_S or self._anchor_count < LEAST_ANCHORS:
             return
-        self._span_s, self._sampled_s = self._span_s + min(now_s - self._sampled_s, 2.0), now_s
-        self._turn = first = (self._turn + TAGS_PER_SAMPLE) % max(len(places_m) - TAGS_PER_SAMPLE + 1, 1)
-        rows = slice(first, first + TAGS_PER_SAMPLE)
-        own = (window.rows >= rows.start) & (window.rows < rows.stop)
-        measured = np.full((len(places_m[rows]), len(self._site.anchors), 3), np.nan)
-        measured[window.rows[own] - first, unscreened.anchor[own]] = unscreened.measured[own]
-        self._samples.append((places_m[rows], self._tags.height_m[window.slots[rows]], measured))
+        self._span_s += min(now_s - self._sampled_s, LONGEST_SAMPLE_S)
+        self._sampled_s = now_s
+        self._samples.append(self._sample(reports, window, places_m))
         if len(self._samples) == SAMPLES_PER_REVIEW:
-            self._learn(*map(np.concatenate, zip(*self._samples)))
-            self._samples, self._span_s = [], 0.0
+            news = self._parity(_Sightings(*map(np.concatenate, zip(*self._samples))))
+            self._slow.add(news, self._span_s)
+            self._quick.add(news, self._span_s)
+            self._samples = []
+            self._span_s = 0.0
             self._review()
 
-    def health(self) -> List[Dict[str, Any]]:
-        """Each anchor's entry in `health`."""
-        return [{"id": anchor.id, "problem": self._problem(index)} for index, anchor in enumerate(self._site.anchors)]
+    def statuses(self) -> List[AnchorStatus]:
+        return [AnchorStatus(anchor.id, self._problem(index)) for index, anchor in enumerate(self._calibration.anchors)]
 
-    def _learn(self, places_m: np.ndarray, heights_m: np.ndarray, measured: np.ndarray) -> None:
-        anchors, count = self._site.anchors, len(places_m)
-        nearby_m = np.concatenate([places_m, places_m + [STEP_M, 0], places_m + [0, STEP_M]])
-        should, *stepped = radio.expected(anchors, nearby_m, np.tile(heights_m, 3)).reshape((3,) + measured.shape)
-        errors, by_power = radio.residuals(measured, should), np.zeros(should.shape)
-        heard = ~np.isnan(errors)
-        errors[..., RSSI] -= np.nansum(errors[..., RSSI], 1, keepdims=True) / heard[..., RSSI].sum(
-            1, keepdims=True
-        ).clip(1)
+    def _sample(self, reports: SlottedReports, window: Window, places_m: np.ndarray) -> _Sightings:
+        self._first_row = (self._first_row + TAGS_PER_SAMPLE) % max(len(places_m) - TAGS_PER_SAMPLE + 1, 1)
+        rows = slice(self._first_row, self._first_row + TAGS_PER_SAMPLE)
+        theirs = (window.rows >= rows.start) & (window.rows < rows.stop)
+        measured = np.full((len(places_m[rows]), self._anchor_count, 3), np.nan)
+        measured[window.rows[theirs] - rows.start, reports.anchor[theirs]] = reports.measured[theirs]
+        return _Sightings(places_m[rows], self._tags.height_m[window.slots[rows]], measured)
+
+    def _parity(self, sightings: _Sightings) -> Parity:
+        """Linearise the radio model at each sighting."""
+        places_m = sightings.place_m
+        stepped_m = np.concatenate([places_m, places_m + [STEP_M, 0], places_m + [0, STEP_M]])
+        expected = self._calibration.expected(stepped_m, np.tile(sightings.height_m, 3))
+        here, further_in_x, further_in_y = expected.reshape((3,) + sightings.measured.shape)
+        by_power = np.zeros(here.shape)
         by_power[..., RSSI] = 1
-        columns = [
-            errors.clip(-2 * LIMITS, 2 * LIMITS),
-            *(radio.residuals(each, should) / STEP_M for each in stepped),
-            by_power,
-        ]
-        weighted = np.where(heard, columns * radio.sharpness(anchors, should), 0).reshape(4, count, -1) / self._noise
-        e, j = weighted[0], np.moveaxis(weighted[1:], 0, 1)  # (samples, channels), and (samples, 3, channels)
-        shift_by_error = np.linalg.solve(j @ j.swapaxes(1, 2) + np.diag(SHIFT_PRIORS**-2), j)
-        projection = np.diag(heard.sum(axis=0).ravel()) - j.reshape(3 * count, -1).T @ shift_by_error.reshape(
-            3 * count, -1
-        )
-        left = (e - (j * (shift_by_error @ e[..., None])).sum(axis=1)).sum(axis=0)
-        shares = -np.expm1(-self._span_s / (self._site.positioning.askew_after_s * MEMORY_SHARES))
-        self._projection += shares[:, None, None] * (projection / count - self._projection)
-        self._left += shares[:, None] * (left / count - self._left)
-        self._filled += shares * (1 - self._filled)
+        slopes = [residuals(further_in_x, here) / STEP_M, residuals(further_in_y, here) / STEP_M, by_power]
 
-    def _fit(self, channels: List[int]) -> Tuple[np.ndarray, np.ndarray]:
-        """The biases of these channels that explain the most, and the evidence that then remains against each channel.
+        errors = residuals(sightings.measured, here)
+        heard = ~np.isnan(errors)
+        # Wild errors are clipped. The tag's own power is taken out first, or a loud tag would have every RSSI clipped.
+        rssi_count = heard[..., RSSI].sum(axis=1, keepdims=True).clip(1)
+        errors[..., RSSI] -= np.nansum(errors[..., RSSI], axis=1, keepdims=True) / rssi_count
+        errors = errors.clip(-2 * LIMITS, 2 * LIMITS)
 
-        Each bias is the slow or the quick one, whichever is nearer to 0.
+        sharpness = self._calibration.sharpness(here)
+
+        def in_units_of_noise(values: np.ndarray) -> np.ndarray:
+            return np.where(heard, values * sharpness, 0).reshape(len(places_m), -1) / self._noise
+
+        jacobian = np.stack([in_units_of_noise(slope) for slope in slopes], axis=-1)
+        return parity(in_units_of_noise(errors), jacobian, heard.reshape(len(places_m), -1))
+
+    def _fit(self, suspects: List[int]) -> Tuple[np.ndarray, np.ndarray]:
+        """The suspects' biases in dB or degrees, and every measurement's statistic in the slow mean.
+
+        Each bias is the slow or the quick one, whichever is nearer to 0, and is 0 if their signs differ.
         """
-        projection = self._projection / self._filled[:, None, None] + 0.003 * np.eye(len(self._noise))
-        crossed = projection[:, channels]
-        fitted = np.linalg.solve(crossed[..., channels], self._left[:, channels, None])[..., 0]
-        evidence = abs(self._left[0] - fitted[0] @ crossed[0]) / np.sqrt(projection[0].diagonal())
-        return np.clip(0, fitted.min(axis=0), fitted.max(axis=0)) * self._noise[channels], evidence
+        slow = self._slow.fit(suspects)
+        quick = self._quick.fit(suspects)
+        lower = np.minimum(slow.biases, quick.biases)
+        upper = np.maximum(slow.biases, quick.biases)
+        return np.clip(0, lower, upper) * self._noise[suspects], slow.statistics
 
     def _review(self) -> None:
-        before, channels = {channel // 3 for channel in self._aside}, list(self._aside)
-        biases, evidence = self._fit(channels)
-        self._aside = {c: bias for c, bias in zip(channels, biases) if abs(bias) > RECOVERY_SHARE * self._limits[c]}
-        suspect = int(evidence.argmax())
-        if suspect not in channels and 3 * len(before | {suspect // 3}) <= len(self._site.anchors):
-            biases, remaining = self._fit([*channels, suspect])
-            if abs(biases[-1]) > self._limits[suspect] and evidence[suspect] > STANDS_OUT * remaining.max():
+        """Take back the measurements that agree again, and set aside one more at the most."""
+        anchors_before = self._anchors_aside()
+        known = list(self._aside)
+        biases, statistics = self._fit(known)
+        self._aside = {
+            measurement: bias
+            for measurement, bias in zip(known, biases)
+            if abs(bias) > RECOVERY_SHARE * self._limits[measurement]
+        }
+
+        suspect = int(statistics.argmax())
+        within_a_third = 3 * len(anchors_before | {suspect // 3}) <= self._anchor_count
+        if suspect not in known and within_a_third:
+            biases, remaining = self._fit([*known, suspect])
+            if abs(biases[-1]) > self._limits[suspect] and statistics[suspect] > STANDS_OUT * remaining.max():
                 self._aside[suspect] = biases[-1]
-        for index in sorted(before ^ {channel // 3 for channel in self._aside}):
+
+        for index in sorted(anchors_before ^ self._anchors_aside()):
+            anchor_id = self._calibration.anchors[index].id
             problem = self._problem(index)
-            level = logging.WARNING if problem else logging.INFO
-            log.log(level, "anchor %s: %s", self._site.anchors[index].id, problem or "agrees with the others again")
+            if problem:
+                log.warning("anchor %s: %s", anchor_id, problem)
+            else:
+                log.info("anchor %s: agrees with the others again", anchor_id)
+
+    def _anchors_aside(self) -> Set[int]:
+        return {measurement // 3 for measurement in self._aside}
 
     def _problem(self, index: int) -> Optional[str]:
-        biases = [(self._aside.get(3 * index + kind), name, unit) for kind, (name, unit) in enumerate(_WHAT)]
-        found = " and ".join(f"its {name} is {bias:+.0f} {unit}" for bias, name, unit in biases if bias)
+        findings = [
+            f"its {name} is {self._aside[3 * index + kind]:+.0f} {unit}"
+            for kind, (name, unit) in enumerate(_NAMES_AND_UNITS)
+            if 3 * index + kind in self._aside
+        ]
+        if not findings:
+            return None
         remedy = "Check how it hangs and what is in front of it, or run `blepos calibrate`"
-        return f"{found} from what the others imply, so that is set aside. {remedy}" if found else None
+        return f"{' and '.join(findings)} from what the others imply, so that is set aside. {remedy}"

@@ -1,117 +1,138 @@
-"""The pipeline: a window's reports in, its positions out. It does no I/O and has no clock."""
+"""The pipeline: a window's reports in, and all that they changed out. It does no I/O and has no clock."""
 
 import logging
 import math
-from typing import Optional
+from typing import List, Optional, Tuple
 
 import numpy as np
 
-from blepos_edge.data.positions import NO_POSITIONS, Positions
+from blepos_edge.data.health import Drops, PipelineHealth
+from blepos_edge.data.positions import NO_POSITIONS, Changes, Positions
 from blepos_edge.data.reports import Reports, make_reports
 from blepos_edge.inference.model import Model, unusable
 from blepos_edge.positioning.anchor_health import AnchorHealth
 from blepos_edge.positioning.methods import geometry
-from blepos_edge.positioning.methods.serving import Trained
+from blepos_edge.positioning.methods.serving import ServingModel
 from blepos_edge.positioning.slots import TagSlots
-from blepos_edge.positioning.tracking.kalman import Tracker
 from blepos_edge.positioning.tracking.presence import Presence
+from blepos_edge.positioning.tracking.tracker import Tracker
 from blepos_edge.positioning.tracking.zones import Zones
-from blepos_edge.positioning.window import History, Window
+from blepos_edge.positioning.window import History, SlottedReports, Window
+from blepos_edge.radio.calibration import Calibration
 from blepos_edge.site import Site
-from blepos_edge.site.outline import confine
 
 log = logging.getLogger(__name__)
-
-FORGET_AFTER_S = 3600.0  # an absent tag that only a pattern matches keeps its slot for this long, if there is room
 
 
 class Pipeline:
     """Raises UserError for a model that cannot serve the site. Close it when done, to free the GPU.
 
     falls_back: if the model fails later, go on with geometry instead of raising UserError. Only a daemon should, as a
-    command's result would pass for the model's.
+        command's result would pass for the model's.
+    model_error: why there is no model, if one was asked for.
     """
 
-    def __init__(self, site: Site, model: Optional[Model] = None, falls_back: bool = False) -> None:
-        self.site, self._falls_back = site, falls_back
-        self.tags = TagSlots(site)
-        self.trained = Trained(model, site, self.tags) if model else None
-        self.model_error: Optional[str] = None  # why a model that was asked for is not in use
-        self._history = History(self.tags.capacity, len(site.anchors))
-        self._geometry = geometry.Geometry(site, self.tags)
-        self._tracker = Tracker(self.tags)
-        self.anchor_health = AnchorHealth(site, self.tags)
-        self._zones = Zones(site, self.tags.capacity)
-        self.presence = Presence(self.tags, self._history, self._zones, site.positioning.absent_after_s)
-        self._next_expiry_s = -math.inf if site.tags else math.inf  # with none listed, every tag counts as listed
-        self._widest_m = math.hypot(*np.ptp(site.outline_m, axis=0)) + geometry.MARGIN_M  # a radius that holds it all
+    def __init__(
+        self, site: Site, model: Optional[Model] = None, falls_back: bool = False, model_error: Optional[str] = None
+    ) -> None:
+        self.site = site
+        self._falls_back = falls_back
+        self._model_error = model_error
+        calibration = model.card.calibration_for(site) if model else Calibration(site.anchors)
+        widest_m = math.hypot(*np.ptp(site.outline_m, axis=0)) + geometry.MARGIN_M
+
+        self._tags = TagSlots(site)
+        self._model = ServingModel(model, site, calibration, self._tags) if model else None
+        self._history = History(self._tags.capacity, len(site.anchors))
+        self._geometry = geometry.Geometry(site, calibration, self._tags)
+        self._tracker = Tracker(self._tags, site.outline_m, widest_m)
+        self._zones = Zones(site, self._tags.capacity)
+        self._presence = Presence(self._tags, self._history, self._zones, site.positioning.absent_after_s)
+        self._anchor_health = AnchorHealth(calibration, self._tags, site.positioning.askew_after_s)
+
+    def step(self, now_s: float, reports: Reports, listening: bool = True) -> Changes:
+        """Close a window at `now_s`. Its reports have passed a Gate.
+
+        listening: whether any receiver worked during it. Otherwise silence says nothing of a tag.
+        """
+        self._tags.expire(now_s, self._history)
+        positions = NO_POSITIONS
+        slotted = self._tags.assign(reports)
+        if len(slotted.slot):
+            window = self._history.add(self._anchor_health.exclude(slotted))
+            positions = self._locate(window)
+            self._anchor_health.observe(slotted, window, positions.place_m)
+        return Changes(now_s, positions, self._presence.changes(now_s, listening))
 
     @property
-    def method(self) -> str:
-        return self.trained.method.name if self.trained else geometry.NAME
+    def due_s(self) -> float:
+        """A window without reports changes no state until this time has passed, so a replay can skip it."""
+        return self._presence.due_s
 
-    def step(self, now_s: float, reports: Reports) -> Positions:
-        """The positions of the tags heard in the window that closes at `now_s`. The reports have passed a Gate."""
-        self._expire(now_s)
-        slots = self.tags.assign(reports.tag)
-        if slots.min(initial=0) < 0:
-            slots, reports = slots[slots >= 0], reports.take(slots >= 0)
-        if not reports.size:
-            return NO_POSITIONS
-        window = self._history.add(slots, self.anchor_health.screen(reports))
-        positions = self._locate(window)
-        self.anchor_health.observe(reports, window, positions.place_m)
-        return positions
+    @property
+    def drops(self) -> Drops:
+        return Drops(reports_without_slot=self._tags.refused_count)
+
+    def health(self) -> PipelineHealth:
+        model = self._model
+        return PipelineHealth(
+            method=model.method.name if model else geometry.NAME,
+            backend=model.network.backend if model else "numba",
+            backend_reason=model.network.reason if model else "geometry has no network to run",
+            model_error=self._model_error,
+            tags_present=self._presence.present_count,
+            anchors=self._anchor_health.statuses(),
+        )
 
     def warm_up(self) -> None:
         """Compile or load every kernel now, and not in the first window. Leaves no trace in the results."""
-        slots = np.array([self.tags.capacity - 1] * len(self.site.anchors))
-        reports = make_reports(slots * 0, b"", range(len(slots)), [[-60, math.nan, math.nan]] * len(slots))
-        self._locate(self._history.add(slots, reports))
-        self._history.forget(slots)
+        count = len(self.site.anchors)
+        spare_slot = np.full(count, self._tags.capacity - 1)
+        reports = make_reports(np.zeros(count), b"", range(count), [[-60, math.nan, math.nan]] * count)
+        self._locate(self._history.add(SlottedReports.of(reports, spare_slot)))
+        self._history.forget(spare_slot)
+        Presence(self._tags, self._history, self._zones, 1.0).changes(0.0, listening=False)
 
     def close(self) -> None:
-        if self.trained:
-            self.trained.network.close()
+        if self._model:
+            self._model.network.close()
 
     def _locate(self, window: Window) -> Positions:
+        fixes, methods = self._fix(window)
+        tracks = self._tracker.update(window, fixes)
+        zones = self._zones.update(window, tracks)
+        return Positions(
+            tag=[self._tags.names[slot] for slot in window.slots.tolist()],
+            time_s=window.time_s,
+            place_m=tracks.place_m,
+            velocity_m_s=tracks.velocity_m_s,
+            covariance_m2=tracks.covariance_m2,
+            accuracy_m=tracks.accuracy_m,
+            anchor_count=window.anchor_count,
+            zone=[self._zones.names[zone] for zone in zones.tolist()],
+            method=methods,
+        )
+
+    def _fix(self, window: Window) -> Tuple[np.ndarray, List[str]]:
+        """Each tag's fix, and the name of the method that made it. Geometry always runs, as the model's check."""
         fixes = self._geometry.locate(window)
-        methods = np.full(len(fixes), geometry.NAME, object)
-        if self.trained:
+        methods = [geometry.NAME] * len(fixes)
+        if self._model:
             try:
-                rows, fixes_by_model = self.trained.locate(window, fixes)
-                fixes[rows], methods[rows] = fixes_by_model, self.method
+                rows, fixes_by_model = self._model.locate(window, fixes)
             except Exception as error:  # ONNX Runtime's errors share no narrower base class
                 if not self._falls_back:
                     when = f"at time_s {window.time_s.max():.3f}"
-                    raise unusable(self.trained.path, f"the model failed {when}: {error}") from error
-                self.close()
-                self.trained, self.model_error = None, f"the model failed: {error}"
-                log.error("%s; carrying on with geometry", self.model_error)
-        tracks = self._tracker.update(window, fixes)
-        moved_m = confine(self.site.outline_m, tracks.place_m)
-        np.minimum(tracks.accuracy_m + moved_m, self._widest_m, out=tracks.accuracy_m)
-        zones = self._zones.update(window, tracks)
-        return Positions(
-            list(map(self.tags.names.__getitem__, window.slots.tolist())),
-            window.time_s,
-            tracks.place_m,
-            tracks.velocity_m_s,
-            tracks.accuracy_m,
-            window.anchor_count,
-            list(map(self._zones.names.__getitem__, zones.tolist())),
-            methods.tolist(),
-        )
+                    raise unusable(self._model.path, f"the model failed {when}: {error}") from error
+                self._give_up_model(error)
+            else:
+                fixes[rows] = fixes_by_model
+                for row in rows.tolist():
+                    methods[row] = self._model.method.name
+        return fixes, methods
 
-    def _expire(self, now_s: float) -> None:
-        """Free the slots of matched tags that are long gone; or of all that are absent, if no slot is left."""
-        absent_after_s, first = self.site.positioning.absent_after_s, self.tags.listed_count
-        if now_s < self._next_expiry_s and self.tags.free_count:
-            return
-        heard_s = self._history.heard_s[first:]
-        kept_s = absent_after_s + (FORGET_AFTER_S if self.tags.free_count else 0.0)
-        gone = first + np.flatnonzero(np.isfinite(heard_s) & (heard_s < now_s - kept_s))
-        for slot in gone.tolist():
-            self.tags.release(slot)
-        self._history.forget(gone)
-        self._next_expiry_s = heard_s[np.isfinite(heard_s)].min(initial=now_s) + FORGET_AFTER_S
+    def _give_up_model(self, cause: Exception) -> None:
+        self.close()
+        self._model = None
+        self._model_error = f"the model failed: {cause}"
+        log.error("%s; carrying on with geometry", self._model_error)

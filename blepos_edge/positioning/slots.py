@@ -1,13 +1,17 @@
 """Tag slots. All that is remembered of a tag lives in preallocated arrays, at its slot."""
 
 import itertools
+import math
 from typing import Dict, List
 
 import numpy as np
 
+from blepos_edge.data.reports import Reports
+from blepos_edge.positioning.window import History, SlottedReports
 from blepos_edge.site import Site, Tag
 
 MAX_MATCHED_TAGS = 2048  # slots for tags that a pattern matches; each tag listed by its id has one besides
+FORGET_AFTER_S = 3600.0  # an absent tag that only a pattern matches keeps its slot for this long, if there is room
 
 
 class TagSlots:
@@ -15,36 +19,53 @@ class TagSlots:
 
     def __init__(self, site: Site) -> None:
         self._site = site
-        self.listed_count = len(site.tags.by_id)
-        self.capacity = self.listed_count + MAX_MATCHED_TAGS
+        self._listed_count = len(site.tags.by_id)
+        self.capacity = self._listed_count + MAX_MATCHED_TAGS
         self.names: List[str] = [""] * self.capacity  # as published; empty for a free slot
         self.height_m = np.full(self.capacity, site.tag_height_m)
         self.max_speed_m_s = np.ones(self.capacity)
         self.turnover = np.zeros(self.capacity, np.int64)  # counts the changes of each slot's holder
         self.refused_count = 0  # reports dropped for want of a slot
+        self.used_count = 0  # no slot from this one on has ever been given out
+        # A site that lists no tags takes all that a recording has, as if each were listed.
+        self._forget_after_s = FORGET_AFTER_S if site.tags else math.inf
+        self._next_expiry_s = -math.inf
         self._slot_of: Dict[bytes, int] = {}
         self._free = list(reversed(range(self.capacity)))
         self._given_names = {tag.name.encode() for tag in site.tags if tag.name}
         for tag_id in site.tags.by_id:
             self._admit(tag_id)
 
-    @property
-    def free_count(self) -> int:
-        return len(self._free)
-
-    def assign(self, tag_ids: np.ndarray) -> np.ndarray:
-        """The slot of each report's tag, or -1 if there is none to be had."""
-        ids = tag_ids.tolist()
+    def assign(self, reports: Reports) -> SlottedReports:
+        """The reports with their tags' slots. Those of a tag for which there is none are dropped, and counted."""
+        ids = reports.tag.tolist()
         slots = list(map(self._slot_of.get, ids, itertools.repeat(-1)))
-        if -1 in slots:
-            for tag_id in sorted(set(ids).difference(self._slot_of, self._given_names))[: len(self._free)]:
-                self._admit(tag_id)
-            slots = list(map(self._slot_of.get, ids, itertools.repeat(-1)))
-            self.refused_count += slots.count(-1)
-        return np.array(slots, np.int64)
+        if -1 not in slots:
+            return SlottedReports.of(reports, np.array(slots, np.int64))
+        newcomers = sorted(set(ids).difference(self._slot_of, self._given_names))
+        for tag_id in newcomers[: len(self._free)]:
+            self._admit(tag_id)
+        slots = list(map(self._slot_of.get, ids, itertools.repeat(-1)))
+        self.refused_count += slots.count(-1)
+        slotted = SlottedReports.of(reports, np.array(slots, np.int64))
+        return slotted.take(slotted.slot >= 0)
 
-    def release(self, slot: int) -> None:
-        """Free the slot of a tag that a pattern matched."""
+    def expire(self, now_s: float, history: History) -> None:
+        """Free the slots of matched tags that are long gone; or of all that are absent, if no slot is left."""
+        if self._free and now_s < self._next_expiry_s:
+            return
+        kept_s = self._site.positioning.absent_after_s
+        if self._free:
+            kept_s += self._forget_after_s
+        heard_s = history.heard_s[self._listed_count :]
+        held = np.isfinite(heard_s)
+        gone = self._listed_count + np.flatnonzero(held & (heard_s < now_s - kept_s))
+        for slot in gone.tolist():
+            self._release(slot)
+        history.forget(gone)
+        self._next_expiry_s = heard_s[np.isfinite(heard_s)].min(initial=now_s) + self._forget_after_s
+
+    def _release(self, slot: int) -> None:
         del self._slot_of[self.names[slot].encode()]
         self.names[slot] = ""
         self.turnover[slot] += 1
@@ -53,6 +74,7 @@ class TagSlots:
     def _admit(self, tag_id: bytes) -> None:
         tag = self._site.tags.find(tag_id) or Tag("*")
         slot = self._slot_of[tag_id] = self._free.pop()
+        self.used_count = max(self.used_count, slot + 1)
         self.names[slot] = tag.name or tag_id.decode()
         self.turnover[slot] += 1
         self.height_m[slot] = self._site.height_of_m(tag_id)

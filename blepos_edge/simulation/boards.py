@@ -13,7 +13,7 @@ from typing import Dict, List, Sequence, Set, Tuple, Type
 import numpy as np
 
 from blepos_edge.site import Receiver
-from blepos_edge.sources.protocols import music
+from blepos_edge.sources.protocols.silabs import Settings
 
 
 class Board(abc.ABC):
@@ -41,7 +41,10 @@ class Board(abc.ABC):
 class UbloxBoard(Board):
     def frame(self, time_s: float, tag_id: str, measured: Sequence[float]) -> bytes:
         rssi, azimuth, elevation = (0 if math.isnan(value) else round(value) for value in measured)
-        clock_ms, board_id = int(time_s * 1000) % 2**32, self.receiver.board_id or f"B0A2D{self.serial_number:07X}"
+        clock_ms, board_id = (
+            int(time_s * 1000) % 2**32,
+            self.receiver.options.get("board_id") or f"B0A2D{self.serial_number:07X}",
+        )
         fields = f'{rssi},{azimuth},{elevation},0,{clock_ms % 37},"{board_id}","",{clock_ms},{clock_ms // 20 % 65536}'
         return f"\r\n+UUDF:{tag_id.upper()[-12:]:0>12},{fields}\r\n".encode()
 
@@ -181,25 +184,39 @@ class SilabsBoard(CommandedBoard):
 
     length_at = 1
     NOISE = 0.05  # of the samples' amplitude
+    # From the Core specification: the data channels lie between the three advertising channels. A tone of 160 us has a
+    # guard of 4 us, eight reference samples 1 us apart, and then a sample in every second 1 us slot.
+    DATA_CHANNELS_MHZ = [mhz for mhz in range(2404, 2480, 2) if mhz != 2426]
+    SAMPLE_TIMES_US = np.array([*range(4, 12), *range(13, 160, 2)]) - 4
+    PATTERNS = {  # the switching patterns that each array must be given
+        "BRD4191A": bytes.fromhex(
+            "28 02 03 00 01 0E 0F 0C 0D 04 05 08 18 14 15 0A 0B 06 07 16 17 10 11 13 12 09 19 1A 1B 1C 1D 1F 1E"
+        ),
+        "BRD4185A": bytes(range(16)),
+    }
 
     def __init__(self, receiver: Receiver, serial_number: int) -> None:
         super().__init__(receiver, serial_number)
         self.api = 7
-        self._array, self._rng = music.ARRAYS[receiver.board], np.random.default_rng(serial_number)
+        self._settings = Settings.of(receiver)
+        self._rng = np.random.default_rng(serial_number)
+        self._pattern = self.PATTERNS[self._settings.board]
+        dual_feed = self._settings.board == "BRD4191A"
         self._tags: List[str] = []  # a tag's place here is its sync handle
         self._sampled: Set[bytes] = set()
-        self._patch_of_sample = np.full(music.SAMPLE_COUNT, 5 if receiver.board == "BRD4191A" else 0)
-        turn = (np.arange(music.SAMPLE_COUNT) - 7).clip(0) % len(self._array.pattern)
-        self._patch_of_sample[turn > 0] = ((turn - 1) // 2 if receiver.board == "BRD4191A" else turn)[turn > 0]
+        self._patch_of_sample = np.full(len(self.SAMPLE_TIMES_US), 5 if dual_feed else 0)
+        turn = (np.arange(len(self.SAMPLE_TIMES_US)) - 7).clip(0) % len(self._pattern)
+        self._patch_of_sample[turn > 0] = ((turn - 1) // 2 if dual_feed else turn)[turn > 0]
 
     def frame(self, time_s: float, tag_id: str, measured: Sequence[float]) -> bytes:
         channel = int(time_s * 1000) % 37
         azimuth, elevation = np.radians(np.nan_to_num(measured[1:]))
-        step = music.phase_per_patch_rad(np.array(channel), self.receiver.spacing_mm) * np.cos(elevation)
+        wavelength_mm = 299_792.458 / self.DATA_CHANNELS_MHZ[channel]
+        step = 2 * np.pi * self._settings.spacing_mm / wavelength_mm * np.cos(elevation)
         row, column = np.divmod(self._patch_of_sample, 4)
         phase = (
             step * (row * np.sin(azimuth) - column * np.cos(azimuth))
-            + self._rng.uniform(-1.6, -1.2) * music.SAMPLE_TIMES_US
+            + self._rng.uniform(-1.6, -1.2) * self.SAMPLE_TIMES_US
         )
         iq = np.column_stack([np.cos(phase), np.sin(phase)]) + self._rng.normal(0, self.NOISE, (len(phase), 2))
         tail = (
@@ -208,14 +225,14 @@ class SilabsBoard(CommandedBoard):
             + b"\x00\x00\x01\x00\x00\xa4"
             + (90 * iq).round().astype(np.int8).tobytes()
         )
-        if self.receiver.cte == "proprietary":
+        if self._settings.cte == "proprietary":
             return self._event("45 03", b"\0\0" + advertise(tag_id)[0] + b"\x00\x01" + tail)
         if tag_id not in self._tags:
             self._tags.append(tag_id)
         return self._event("45 01", struct.pack("<HH", 0, self._tags.index(tag_id)) + tail)
 
     def emit(self, frames: List[bytes]) -> bytes:
-        if self.receiver.cte == "proprietary":
+        if self._settings.cte == "proprietary":
             return super().emit(frames * self.has_heard(self._switching("45 07", "")))
         return super().emit([frame if frame[6:8] in self._sampled else self._offer(frame[6:8]) for frame in frames])
 
@@ -248,7 +265,7 @@ class SilabsBoard(CommandedBoard):
         return self.answer(command, 0 if key in known else 0x0F)
 
     def _switching(self, key: str, handle: str) -> str:
-        payload = bytes.fromhex(handle) + bytes([1, 0, len(self._array.pattern)]) + self._array.pattern
+        payload = bytes.fromhex(handle) + bytes([1, 0, len(self._pattern)]) + self._pattern
         return f"20 {len(payload):02x} {key} {payload.hex()}"
 
     def _offer(self, handle: bytes) -> bytes:

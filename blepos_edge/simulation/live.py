@@ -9,7 +9,7 @@ from blepos_edge.simulation.rig import Rig
 from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import Route, tag_ids, walk, wander
 
-STRETCH_S = 0.25
+CHUNK_S = 0.25
 ROUTE_S = 600.0  # the tags get new routes this often
 
 
@@ -27,7 +27,7 @@ def advertise_for_ever(
     while True:
         routes = [wander(rig.site.outline_m, ROUTE_S, speed_m_s, rng) for _ in ids]
         first_route, start_s = routes[0], time.monotonic()
-        for part in walk(room, ids, routes, ROUTE_S, rate_hz, rng, STRETCH_S):
+        for part in walk(room, ids, routes, ROUTE_S, rate_hz, rng, CHUNK_S):
             rig.play(rig.script(part.reports), start_s)
             place_m = held_at_m()
             routes[0] = first_route if place_m is None else Route(np.zeros(1), place_m[None])

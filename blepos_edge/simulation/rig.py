@@ -13,13 +13,14 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 import numpy as np
 import tomlkit
 
+from blepos_edge.base.errors import UserError
 from blepos_edge.base.files import replacing
 from blepos_edge.config.document import make_paths_absolute, read_document
 from blepos_edge.config.load import load_site
 from blepos_edge.data.reports import Reports
 from blepos_edge.simulation.boards import BOARDS
 from blepos_edge.site import Receiver
-from blepos_edge.sources.protocols.registry import DECODERS
+from blepos_edge.sources.protocols.registry import PROTOCOLS
 
 EXAMPLE_SITE = Path(__file__).with_name("demo.toml")
 MAX_QUEUE_S = 0.1  # a board whose link is full keeps this much waiting, and drops the rest
@@ -93,6 +94,8 @@ class Rig:
             {"protocol": "ublox" if anchor.angles == "direct" else "text", "anchor": anchor.id}
             for anchor in original.anchors
         ]
+        for protocol in {receiver["protocol"] for receiver in document["receiver"]} - set(BOARDS):
+            raise UserError(f'{site_path}: the protocol "{protocol}" has no simulated board. Use another to simulate.')
         self.ports = [SimulatedPort(folder / f"port{number}") for number in range(len(document["receiver"]))]
         for receiver, port in zip(document["receiver"], self.ports):
             receiver["port"] = str(port.link)
@@ -118,7 +121,10 @@ class Rig:
         frames: Dict[Tuple[int, int], List[bytes]] = {}
         carried_by: Dict[int, Tuple[int, int]] = {}
         for number, (receiver, board) in enumerate(zip(self.site.receivers, self.boards)):
-            byte_s, free_s = paced * 10 / (receiver.baud or DECODERS[receiver.protocol].baud), -np.inf
+            byte_s, free_s = (
+                paced * 10 / receiver.options.get("baud", PROTOCOLS[receiver.protocol].decoder.baud),
+                -np.inf,
+            )
             for row, time_s, sender, measured in self._heard_by(receiver, reports):
                 if free_s - time_s <= MAX_QUEUE_S:
                     frame = board.frame(time_s, sender, measured)

@@ -57,16 +57,16 @@ def walk(
     seconds: float,
     rate_hz: float,
     rng: np.random.Generator,
-    stretch_s: float = 0.0,
+    chunk_s: float = 0.0,
 ) -> Iterator[Recording]:
-    """The survey of tags that follow their routes for `seconds`, a stretch at a time; by default, long ones."""
+    """The survey of tags that follow their routes for `seconds`, a chunk at a time; by default, long ones."""
     site, tag_count = room.site, len(ids)
     heights_m = np.array([site.height_of_m(tag_id) for tag_id in ids])
     jitter_s = min(ADVERTISING_DELAY_S, 0.5 / rate_hz)
     next_s = rng.uniform(0, 1 / rate_hz, tag_count)
-    stretch_s = stretch_s or max(CHUNK_REPORTS / (tag_count * len(site.anchors)), 4) / rate_hz
-    for start_s in np.arange(0, seconds, stretch_s):
-        end_s = min(start_s + stretch_s, seconds)
+    chunk_s = chunk_s or max(CHUNK_REPORTS / (tag_count * len(site.anchors)), 4) / rate_hz
+    for start_s in np.arange(0, seconds, chunk_s):
+        end_s = min(start_s + chunk_s, seconds)
         intervals_s = (
             1 / rate_hz + rng.uniform(-0.5, 0.5, (tag_count, int((end_s - start_s) * rate_hz * 4 / 3) + 2)) * jitter_s
         )
@@ -91,9 +91,9 @@ def simulate(
     rate_hz: float = 10.0,
     speed_m_s: float = 0.8,
     seed: int = 0,
-    stretch_s: float = 0.0,
+    chunk_s: float = 0.0,
 ) -> Iterator[Recording]:
-    """The survey of tags that wander about the room, a stretch at a time."""
+    """The survey of tags that wander about the room, a chunk at a time."""
     rng = np.random.default_rng([seed, 1])
     routes = [wander(room.site.outline_m, seconds, speed_m_s, rng) for _ in range(tag_count)]
-    return walk(room, tag_ids(room.site, tag_count), routes, seconds, rate_hz, rng, stretch_s)
+    return walk(room, tag_ids(room.site, tag_count), routes, seconds, rate_hz, rng, chunk_s)

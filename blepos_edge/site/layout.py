@@ -1,12 +1,14 @@
 """What a site file describes, once it has been checked. Fields are named after its keys, and hold their defaults."""
 
 from pathlib import Path
-from typing import List, NamedTuple, Optional, Tuple
+from typing import Any, List, Mapping, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-from blepos_edge.site.settings import FloorPlan, HomeAssistant, Mqtt, Positioning
+from blepos_edge.site.settings import FloorPlan, Mqtt, Positioning
 from blepos_edge.site.tags import TagList
+
+ANGLE_CONVENTIONS = ("direct", "spherical", "polar")
 
 
 class Anchor(NamedTuple):
@@ -55,17 +57,12 @@ class Anchor(NamedTuple):
 
 
 class Receiver(NamedTuple):
-    port: str
+    port: str  # empty for a protocol that has none
     protocol: str
     anchor: Optional[str] = None  # it sits at an anchor,
     tag: Optional[str] = None  # or it rides on the tag with this id
     use: Optional[str] = None  # "angles" or "rssi", to take only that from it
-    baud: Optional[int] = None  # None: the protocol's default
-    flow_control: Optional[bool] = None
-    board_id: Optional[str] = None  # ublox
-    board: str = "BRD4191A"  # silabs, as are the next two
-    cte: str = "proprietary"
-    spacing_mm: float = 36.0  # fitted to real packets; the maker does not publish it
+    options: Mapping[str, Any] = {}  # the keys that its protocol declares, as far as they were given
 
 
 class Zone(NamedTuple):
@@ -84,12 +81,23 @@ class Site(NamedTuple):
     zones: Tuple[Zone, ...] = ()
     positioning: Positioning = Positioning()
     mqtt: Mqtt = Mqtt()
-    home_assistant: Optional[HomeAssistant] = None
+    outputs: Mapping[str, Mapping[str, Any]] = {}  # the tables that switch an output on, by name
     floor_plan: Optional[FloorPlan] = None
 
     @property
     def anchor_ids(self) -> List[str]:
         return [anchor.id for anchor in self.anchors]
+
+    @property
+    def tag_heights_m(self) -> List[float]:
+        """Every height at which a tag may be carried, in rising order."""
+        return sorted({self.tag_height_m, *(tag.height_m for tag in self.tags if tag.height_m is not None)})
+
+    def model_path(self, choice: Optional[str]) -> Optional[Path]:
+        """The model that a user has chosen: a file, "none" for geometry, or by default the site file's."""
+        if choice is None:
+            return self.positioning.model
+        return None if choice == "none" else Path(choice)
 
     def height_of_m(self, tag_id: bytes) -> float:
         tag = self.tags.find(tag_id)

@@ -32,11 +32,6 @@ class Mqtt(NamedTuple):
     key_file: Optional[Path] = None
 
 
-class HomeAssistant(NamedTuple):
-    discovery_prefix: str = "homeassistant"
-    every_s: float = 10.0
-
-
 class FloorPlan(NamedTuple):
     image: Path
     corners_m: Optional[np.ndarray] = None  # of the image: bottom left, top right. None: those of the outline's box

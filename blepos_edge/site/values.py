@@ -2,10 +2,9 @@
 
 import base64
 import re
-from typing import Any, Callable, Tuple
+from typing import Any, Callable, Dict, Tuple
 
 import numpy as np
-from voluptuous import Invalid
 
 from blepos_edge.data.reports import canonical_id
 from blepos_edge.site.outline import area_m2
@@ -19,9 +18,25 @@ MAX_COORDINATE_M = 10_000_000  # room for map coordinates such as UTM
 Check = Callable[[Any], Any]  # returns the value to keep, or raises Invalid
 
 
+Keys = Dict[str, Check]  # what a table may hold
+
+
+class Required(str):
+    """A key that its table must have."""
+
+
+class Invalid(Exception):
+    """Says what was expected of a value, and what was found."""
+
+
 def _wrong(expected: str, found: Any, remedy: str = "") -> Invalid:
-    shown = f'"{found}"' if isinstance(found, str) else str(found).lower() if isinstance(found, bool) else str(found)
-    shown = shown if len(shown) <= 80 else shown[:77] + "..."
+    shown = str(found)
+    if isinstance(found, str):
+        shown = f'"{found}"'
+    elif isinstance(found, bool):
+        shown = shown.lower()
+    if len(shown) > 80:
+        shown = shown[:77] + "..."
     return Invalid(f"expected {expected}, found {shown}." + (f"\n  {remedy}" if remedy else ""))
 
 
@@ -67,9 +82,6 @@ def flag(value: Any) -> bool:
 name = text(r"[A-Za-z0-9_-]{1,64}", "up to 64 letters, digits, _ and -", "Names become parts of MQTT topics.")
 label = text(r"[^\x00-\x1f\x7f]{1,100}", "1 to 100 characters on one line")
 file_name = text(r"[^\x00-\x1f]+", "a file's name")
-port = text(
-    r"socket://[\w.\[\]:-]+:\d{1,5}|(?!.*://)[^\x00-\x1f]+", "a device such as /dev/ttyUSB0, or socket://host:port"
-)
 
 
 def tag_id(value: Any) -> str:
@@ -130,3 +142,6 @@ def corners(value: Any) -> np.ndarray:
     ):
         raise _wrong("where the image's bottom left and top right lie", value, "For example [[-1, -1], [9, 6]].")
     return np.array(value, float)
+
+
+topic = text(r"[\w.-]{1,64}(/[\w.-]{1,64}){0,7}", "levels of letters, digits, _, . and -, joined by /")

@@ -22,7 +22,7 @@ class Gate:
         self.unlisted_count = 0
         self.impossible_count = 0
 
-    def screen(self, reports: Reports) -> np.ndarray:
+    def admit(self, reports: Reports) -> np.ndarray:
         """Blank the unusable measurements, in place, and return the mask of the reports to keep.
 
         A site that lists no tags takes them all. Angles from an anchor that the site gives none are blanked too.
@@ -40,4 +40,4 @@ class Gate:
 
     def passed(self, parts: Iterable[Recording]) -> Iterator[Reports]:
         """The reports to keep, of each part of a recording."""
-        return (part.reports.take(self.screen(part.reports)) for part in parts)
+        return (part.reports.take(self.admit(part.reports)) for part in parts)

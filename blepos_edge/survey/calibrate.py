@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from blepos_edge.data.reports import AZIMUTH, RSSI
 from blepos_edge.radio import model as radio
+from blepos_edge.radio.likelihood import deviance
 from blepos_edge.site import Anchor, Site
 from blepos_edge.survey.examples import Examples
 from blepos_edge.survey.spots import even_chances, spot_numbers
@@ -33,9 +34,9 @@ class Fit(NamedTuple):
     finding: Optional[str] = None  # a mistake in the site file, or a fault, in words
 
 
-def calibrate(site: Site, readings: Examples) -> List[Fit]:
-    rows = np.random.default_rng(0).choice(len(readings.truth_m), SAMPLE_SIZE, p=even_chances(readings.truth_m))
-    places_m, heights_m, measured = readings.truth_m[rows], readings.height_m[rows], readings.inputs[rows]
+def calibrate(site: Site, means: Examples) -> List[Fit]:
+    rows = np.random.default_rng(0).choice(len(means.truth_m), SAMPLE_SIZE, p=even_chances(means.truth_m))
+    places_m, heights_m, measured = means.truth_m[rows], means.height_m[rows], means.inputs[rows]
     return [_fit(anchor, places_m, measured[:, index], heights_m) for index, anchor in enumerate(site.anchors)]
 
 
@@ -54,9 +55,9 @@ class _Sample:
         return (radio.residuals(self._measured[:, None], should) * radio.sharpness([anchor], should))[:, 0, self._kinds]
 
     def robust_terms(self, anchor: Anchor, scale: np.ndarray) -> np.ndarray:
-        """Terms whose squares add up to twice the negative log-likelihood of Student's t, as `geometry` has it."""
-        z = np.nan_to_num(self.errors(anchor).astype(float) / scale).ravel()
-        return np.sign(z) * np.sqrt(3 * self.weight * np.log1p(z**2 / 2))
+        """Terms whose squares add up to the deviance, so that least squares maximises the likelihood of `geometry`."""
+        errors = np.nan_to_num(self.errors(anchor).astype(float))
+        return (np.sign(errors) * np.sqrt(self.weight * deviance(errors, scale))).ravel()
 
     def noise(self, anchor: Anchor) -> List[Optional[float]]:
         errors = np.ma.masked_invalid(np.minimum(abs(self.errors(anchor)), LARGEST_ERRORS[self._kinds]))

@@ -9,7 +9,7 @@ from blepos_edge.data.positions import NO_POSITIONS, Positions
 from blepos_edge.data.recording import Recording
 from blepos_edge.inference.model import Model
 from blepos_edge.positioning.pipeline import Pipeline
-from blepos_edge.positioning.replay import replay
+from blepos_edge.positioning.replay import replay_positions
 from blepos_edge.site import Site
 from blepos_edge.sources.gate import Gate
 
@@ -51,7 +51,7 @@ def join_scores(parts: Iterable[Scores]) -> Scores:
 def score(site: Site, model: Optional[Model], survey: Recording) -> Scores:
     """Replay a survey from a cold start, and pair its positions with the truth."""
     with contextlib.closing(Pipeline(site, model)) as pipeline:
-        return compare(site, survey, replay(pipeline, Gate(site).passed([survey])))
+        return compare(site, survey, replay_positions(pipeline, Gate(site).passed([survey])))
 
 
 def compare(site: Site, survey: Recording, published: Iterable[Positions]) -> Scores:

@@ -1,14 +1,22 @@
 """Examples to learn from: what the first half of a method makes of a survey's windows."""
 
-from typing import Callable, NamedTuple, Sequence
+from typing import Any, Callable, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
 from blepos_edge.base.errors import UserError
 from blepos_edge.data.recording import Recording
-from blepos_edge.data.reports import Reports
 from blepos_edge.positioning.replay import window_bounds
-from blepos_edge.positioning.window import SOFT_DB, History, Window
+from blepos_edge.positioning.window import (
+    MEAN_COSINE,
+    MEAN_ELEVATION,
+    MEAN_POWER,
+    MEAN_SINE,
+    History,
+    SlottedReports,
+    Window,
+    power_to_dbm,
+)
 from blepos_edge.site import Site
 from blepos_edge.site.outline import depths_m
 
@@ -22,6 +30,9 @@ class Examples(NamedTuple):
     time_s: np.ndarray  # since the start of that stretch
     height_m: np.ndarray  # of its tag
 
+    def take(self, rows: Any) -> "Examples":
+        return Examples(*(column[rows] for column in self))
+
 
 def examples(site: Site, parts: Sequence[Recording], first_half: Callable[[Window], np.ndarray]) -> Examples:
     """What `first_half` makes of each window that has the true place. It must have a slot for each stretch.
@@ -30,26 +41,31 @@ def examples(site: Site, parts: Sequence[Recording], first_half: Callable[[Windo
     """
     if not parts:
         raise UserError("the survey has no reports with the true place from the anchors that are left.")
-    starts_s = [part.reports.time_s[:1] for part in parts]
-    slots = np.repeat(np.arange(len(parts)), [part.reports.size for part in parts])
-    time_s = np.concatenate([part.reports.time_s - start_s for part, start_s in zip(parts, starts_s)])
-    anchor, measured, truth_m = (
-        np.concatenate(column) for column in zip(*((p.reports.anchor, p.reports.measured, p.truth_m) for p in parts))
-    )
-    order = np.argsort(time_s, kind="stable")
-    reports = Reports(time_s, slots, anchor, measured).take(order)
-    slots, truth_m = slots[order], truth_m[order]
+    reports, truth_m = _side_by_side(parts)
     _refuse_strays(site, truth_m[~np.isnan(truth_m[:, 0])])
     heights_m = np.array([site.height_of_m(part.reports.tag[0]) if part.reports.size else 0.0 for part in parts])
-    history, found = History(len(parts), len(site.anchors)), []
-    bounds = window_bounds(reports.time_s, 0.0, site.positioning.window_s)[0]
+    history = History(len(parts), len(site.anchors))
+    bounds, _ = window_bounds(reports.time_s, 0.0, site.positioning.window_s)
+    found = []
     for begin, end in zip(bounds, bounds[1:]):
-        window = history.add(slots[begin:end], reports.take(slice(begin, end)))
+        window = history.add(reports.take(slice(begin, end)))
         newest_truth_m = np.empty((len(window.slots), 2))
         newest_truth_m[window.rows] = truth_m[begin:end]
-        found.append((first_half(window), newest_truth_m, window.slots, window.time_s, heights_m[window.slots]))
+        found.append(Examples(first_half(window), newest_truth_m, window.slots, window.time_s, heights_m[window.slots]))
     every = Examples(*map(np.concatenate, zip(*found)))
-    return Examples(*(column[~np.isnan(every.truth_m[:, 0])] for column in every))
+    return every.take(~np.isnan(every.truth_m[:, 0]))
+
+
+def _side_by_side(parts: Sequence[Recording]) -> Tuple[SlottedReports, np.ndarray]:
+    """The reports and the truth of all stretches in order of time, each from time 0 in the slot of its number."""
+    reports = SlottedReports(
+        slot=np.repeat(np.arange(len(parts)), [part.reports.size for part in parts]),
+        time_s=np.concatenate([part.reports.time_s - part.reports.time_s[:1] for part in parts]),
+        anchor=np.concatenate([part.reports.anchor for part in parts]),
+        measured=np.concatenate([part.reports.measured for part in parts]),
+    )
+    order = np.argsort(reports.time_s, kind="stable")
+    return reports.take(order), np.concatenate([part.truth_m for part in parts])[order]
 
 
 def _refuse_strays(site: Site, truth_m: np.ndarray) -> None:
@@ -62,13 +78,13 @@ def _refuse_strays(site: Site, truth_m: np.ndarray) -> None:
         )
 
 
-def readings(site: Site, parts: Sequence[Recording]) -> Examples:
+def window_means(site: Site, parts: Sequence[Recording]) -> Examples:
     """Each window's mean measurements, (windows, anchors, 3), a stretch after another and in order of time."""
 
     def in_reports_units(window: Window) -> np.ndarray:
-        power, sine, cosine, tilt = np.moveaxis(window.readings, -1, 0)
-        return np.stack([SOFT_DB * np.log(power), np.degrees(np.arctan2(sine, cosine)), tilt], -1).astype(np.float32)
+        rssi_dbm = power_to_dbm(window.means[..., MEAN_POWER])
+        azimuth_deg = np.degrees(np.arctan2(window.means[..., MEAN_SINE], window.means[..., MEAN_COSINE]))
+        return np.stack([rssi_dbm, azimuth_deg, window.means[..., MEAN_ELEVATION]], axis=-1).astype(np.float32)
 
     found = examples(site, parts, in_reports_units)
-    order = np.argsort(found.stretch, kind="stable")
-    return Examples(*(column[order] for column in found))
+    return found.take(np.argsort(found.stretch, kind="stable"))

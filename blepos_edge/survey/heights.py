@@ -6,7 +6,7 @@ from typing import Dict, Sequence
 import numpy as np
 
 from blepos_edge.data.recording import Recording
-from blepos_edge.radio import model as radio
+from blepos_edge.radio.calibration import Calibration
 from blepos_edge.site import Site, TagList
 
 
@@ -31,5 +31,6 @@ def carried_at(site: Site, stretch: Recording, height_m: float) -> Recording:
     if own_m == height_m:
         return stretch
     places_m = np.column_stack([np.interp(reports.time_s, reports.time_s[known], x) for x in stretch.truth_m[known].T])
-    moved = radio.at_height(site.anchors, reports, places_m, np.full(reports.size, own_m), height_m)
-    return stretch._replace(reports=moved)
+    from_m = np.full(reports.size, own_m)
+    correction = Calibration(site.anchors).height_correction(reports.anchor, places_m, from_m, height_m)
+    return stretch._replace(reports=reports._replace(measured=reports.measured + correction))

@@ -58,7 +58,7 @@ class _LostZeros:
 
 
 def stream_reports(site: Site, path: Path) -> Iterator[Recording]:
-    """A recording a stretch at a time. It is checked before this returns."""
+    """A recording a chunk at a time. It is checked before this returns."""
     parts = stream_recording(path, site.anchor_ids, functools.partial(check_recording, site, path))
     return map(_LostZeros(site, path).restore, parts)
 
@@ -68,7 +68,7 @@ def load_survey(site: Site, path: Path) -> Recording:
     recording = load_recording(path, site.anchor_ids, functools.partial(check_recording, site, path))
     _LostZeros(site, path).restore(recording)
     gate = Gate(site)
-    survey = recording.take(gate.screen(recording.reports))
+    survey = recording.take(gate.admit(recording.reports))
     account_for(gate, path, survey.reports.size > 0)
     if np.isnan(survey.truth_m).all():
         raise UserError(f"{path}: no row has the true place, so this is no survey. Fill in the columns x_m and y_m.")

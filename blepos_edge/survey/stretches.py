@@ -28,6 +28,10 @@ def stretches(survey: Recording, longest_s: float = np.inf) -> List[Recording]:
     return [survey.take(rows) for rows in pieces if not np.isnan(survey.truth_m[rows, 0]).all()]
 
 
+def stretches_of(surveys: Sequence[Recording]) -> List[Recording]:
+    return [stretch for survey in surveys for stretch in stretches(survey)]
+
+
 def side_by_side(site: Site, parts: Sequence[Recording]) -> Tuple[Site, Recording]:
     """Stretches as one recording in which each is a tag of its own from time 0, and the site that lists those tags.
 
@@ -50,7 +54,7 @@ def hold_out(site: Site, surveys: Sequence[Recording]) -> Tuple[List[Recording],
 
     Neighbouring windows share reports, so whole stretches are held out. A spot of a standing survey is one stretch.
     """
-    whole = [stretch for survey in surveys for stretch in stretches(survey)]
+    whole = stretches_of(surveys)
     known_s = [stretch.reports.time_s[~np.isnan(stretch.truth_m[:, 0])] for stretch in whole]
     window_count = sum(len(np.unique(time_s // site.positioning.window_s)) for time_s in known_s)
     longest_s = sum(map(duration_s, whole)) / STRETCH_COUNT + 1e-9

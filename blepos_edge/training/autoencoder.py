@@ -11,16 +11,17 @@ from blepos_edge.base.errors import UserError
 from blepos_edge.data.recording import Recording
 from blepos_edge.data.reports import RSSI
 from blepos_edge.positioning.methods.autoencoder import Autoencoder
-from blepos_edge.positioning.tracking.kalman import RADIUS_95
+from blepos_edge.positioning.tracking.tracker import RADIUS_95
 from blepos_edge.site import Site
 from blepos_edge.survey.evaluate import Scores
-from blepos_edge.survey.examples import examples, readings
+from blepos_edge.survey.examples import Examples, examples
 from blepos_edge.survey.spots import even_chances, spot_means, spot_numbers
 from blepos_edge.survey.stretches import report_interval_s
 from blepos_edge.training.episodes import SIDE_BY_SIDE, Episodes
 from blepos_edge.training.radio_map import fit_radio_map
 from blepos_edge.training.trainer import Trainer
 
+# What is not said to be the paper's is tuned by hand, with benchmarks/papers/autoencoder.py.
 CHANNELS, LATENT, DENSE = 8, 8, 256  # the paper gives no widths
 SYNTHETIC_WINDOWS = 100_000
 NOISE_SD = 0.25  # on the 0 to 1 scale; the paper gives neither this nor the mean, which is taken as 0
@@ -123,13 +124,12 @@ class AutoencoderTrainer(Trainer):
         self.autoencoder = DenoisingAutoencoder(options.history)
         self.settings = {}
 
-    def fit(self, parts: Sequence[Recording]) -> None:
+    def fit_network(self, parts: Sequence[Recording], means: Examples) -> None:
         first, site = not self.settings, self.site
         self.lay_out(parts)
         if first:
             self.pretrain()
-        survey = readings(site, parts)
-        episodes = Episodes(site, survey, fit_radio_map(site, survey), self.rng)
+        episodes = Episodes(site, means, fit_radio_map(site, self.calibration, means), self.rng)
         inputs, truth_m, _ = episodes.examples(
             Autoencoder(site.anchors, self.settings, SIDE_BY_SIDE), EPISODES * self.effort
         )

@@ -11,17 +11,19 @@ from torch import nn
 from blepos_edge.data.recording import Recording
 from blepos_edge.data.reports import AZIMUTH, ELEVATION
 from blepos_edge.positioning.methods.cnn_attention import CnnAttention
-from blepos_edge.positioning.tracking.kalman import RADIUS_95
+from blepos_edge.positioning.tracking.tracker import RADIUS_95
 from blepos_edge.radio import model as radio
 from blepos_edge.site import Site
 from blepos_edge.survey.evaluate import Scores
-from blepos_edge.survey.examples import examples
+from blepos_edge.survey.examples import Examples, examples
 from blepos_edge.survey.spots import even_chances
 from blepos_edge.survey.stretches import report_interval_s
 from blepos_edge.training.trainer import Trainer
 from blepos_edge.training.variation import copies_wanted, vary
 
-CHANNELS, WIDTH, HEADS, FEEDFORWARD, DENSE = (4, 8, 12), 32, 4, 64, 128
+CHANNELS, WIDTH, HEADS, FEEDFORWARD, DENSE = (4, 8, 12), 32, 4, 64, 128  # Specified: the paper's Table 1.
+
+# The rest are tuned by hand, with benchmarks/papers/cnn_attention.py.
 MAX_SIDE = 16  # longer vectors are projected to this length, or the outer product would cost more than it gives
 STEPS, BATCH_SIZE = 3000, 64
 LEARNING_RATE = 0.002  # at the paper's 0.01, training often stalls
@@ -122,7 +124,7 @@ def filter_settings(site: Site, parts: Sequence[Recording]) -> Dict[str, Any]:
 class CnnAttentionTrainer(Trainer):
     method = CnnAttention.name
 
-    def fit(self, parts: Sequence[Recording]) -> None:
+    def fit_network(self, parts: Sequence[Recording], means: Examples) -> None:
         site, first = self.site, not hasattr(self, "network")
         if first:
             self.settings = {**filter_settings(site, parts), "covariance_m2": [0.1, 0.0, 0.1]}

@@ -9,40 +9,37 @@ from typing import Iterator, NamedTuple, Tuple
 import numpy as np
 from tqdm import trange
 
-from blepos_edge.data.reports import AZIMUTH, RSSI, Reports
+from blepos_edge.data.reports import AZIMUTH, RSSI
 from blepos_edge.positioning.methods.method import LearnedMethod
-from blepos_edge.positioning.window import History
+from blepos_edge.positioning.window import History, SlottedReports
 from blepos_edge.site import Site
 from blepos_edge.site.outline import confine, random_places
 from blepos_edge.survey.examples import Examples
 from blepos_edge.survey.spots import even_chances
 from blepos_edge.training.radio_map import RadioMap
+from blepos_edge.training.variation import OVER_MONTHS
+from blepos_edge.training.walkers import WAYPOINTS, Walkers
 
+# Besides the limit on memory, these are tuned by hand, with benchmarks/accuracy.py.
 EPISODE_S, EPISODE_WINDOWS = 25.0, (40, 150)  # long enough to fill the slowest mean, within these counts
 SIDE_BY_SIDE, EXAMPLES_PER_EPISODE = 2000, 10
 MAX_INPUT_VALUES = 1.5e8  # 600 MB of examples; a site with many anchors gets fewer episodes
-WAYPOINTS = 8
 REPLAY_SHARE = 0.15  # of episodes, for a survey that walks; one that stands would teach "still, and on a spot"
 ON_SURVEY_SHARE = 0.5  # of routes go from one surveyed spot to another nearby
-REST_SHARE, MEAN_REST_S = 0.2, 25.0
-SLOWEST_M_S = 0.25
 MOVING_M_S = 0.1
 
-MAP_ERROR = 1.2  # times the map's own doubt
-OFFSETS = (2.5, 3.0, 3.0)  # how far an anchor drifts over the months; dB, and degrees
+MAP_ERROR = 1.2  # times the map's own standard deviation
 SILENT_SHARE = 0.05  # of anchors
-OTHER_TAG_SHARE, OTHER_TAG_DB = 0.3, 14.0
 OTHER_RATE_SHARE, OTHER_RATE_FACTOR = 0.1, 8.0
 MAX_LAG_WINDOWS = 5.0
-# The map's errors change as the tag moves, and with time: the distance and the time for its doubt, and for its grain.
+# The map's errors change as the tag moves, and with time: the distance and the time for its field, and for its nugget.
 FADE_M, FADE_S = np.array([[1.0], [0.25]]), np.array([[60.0], [30.0]])
 
 
 class Step(NamedTuple):
     """One window of every episode."""
 
-    slots: np.ndarray  # of each report
-    reports: Reports
+    reports: SlottedReports
     truth_m: np.ndarray  # (episodes, 2)
     moving: np.ndarray  # (episodes,)
 
@@ -81,7 +78,7 @@ class Episodes:
         for _ in trange(batch_count, desc="simulating walks", unit="batch", mininterval=0.5, disable=None):
             history = History(SIDE_BY_SIDE, len(self._site.anchors))
             for step in self._play(SIDE_BY_SIDE):
-                inputs = method.inputs(history.add(step.slots, step.reports))
+                inputs = method.inputs(history.add(step.reports))
                 taken = self._rng.random(SIDE_BY_SIDE) < EXAMPLES_PER_EPISODE / self.window_count
                 found.append((inputs[taken], step.truth_m[taken], step.moving[taken]))
         return tuple(map(np.concatenate, zip(*found)))
@@ -89,10 +86,10 @@ class Episodes:
     def _play(self, count: int) -> Iterator[Step]:
         """`count` episodes side by side from a cold start, each in the slot of its number."""
         rng, radio_map, survey = self._rng, self._map, self._survey
-        shape = (count,) + radio_map.grain.shape
+        shape = (count,) + radio_map.nugget.shape
         replayed = rng.random(count) < REPLAY_SHARE * (self._chances @ (self._speeds_m_s > MOVING_M_S))
         rows = rng.choice(len(self._chances), count, p=self._chances) - rng.integers(self.window_count, size=count)
-        walkers = _Walkers(self._routes(count), self._fastest_m_s, rng)
+        walkers = Walkers(self._routes(count), self._fastest_m_s, rng)
         offsets = self._offsets(count)
         # Heavy tails: now and then the map is far off for one anchor.
         size = np.where(replayed, 0.5, MAP_ERROR)[:, None] * np.sqrt(5 / rng.chisquare(6, shape[:2]))
@@ -119,19 +116,17 @@ class Episodes:
             measured[..., RSSI] = radio_map.mean[cells, :, RSSI]
             measured += radio_map.noise[rows]
             measured[replayed] = survey.inputs[rows[replayed]]
-            measured += offsets + size * (radio_map.doubt[cells] * errors[0] + radio_map.grain * errors[1])
+            measured += offsets + size * (radio_map.sd[cells] * errors[0] + radio_map.nugget * errors[1])
             measured[measured[..., RSSI] < self._faintest_dbm] = np.nan
 
             slots, anchor = np.divmod(np.arange(count * shape[1]), shape[1])
-            reports = Reports(time_s[slots], slots, anchor.astype(np.int32), measured.reshape(-1, 3))
-            yield Step(slots, reports, truth_m, speeds_m_s > MOVING_M_S)
+            reports = SlottedReports(slots, time_s[slots], anchor.astype(np.int32), measured.reshape(-1, 3))
+            yield Step(reports, truth_m, speeds_m_s > MOVING_M_S)
 
     def _offsets(self, count: int) -> np.ndarray:
         """What is added to an episode's measurements from start to end; NaN for its silent anchors."""
         rng = self._rng
-        offsets = rng.standard_normal((count,) + self._map.grain.shape) * OFFSETS
-        other_tag = rng.random((count, 1)) < OTHER_TAG_SHARE
-        offsets[..., RSSI] += other_tag * rng.uniform(-OTHER_TAG_DB, OTHER_TAG_DB, (count, 1))
+        offsets = OVER_MONTHS.offsets(count, len(self._site.anchors), rng)
         # Most episodes lose next to no anchors, and a few lose many.
         offsets[rng.random(offsets.shape[:2]) < rng.beta(0.3, 0.3 / SILENT_SHARE - 0.3, (count, 1))] = np.nan
         return offsets.astype(np.float32)
@@ -151,29 +146,3 @@ class Episodes:
             nearest = np.where(distances_m > 1, distances_m, np.inf).argmin(axis=1)
             on_survey[:, index] = choices_m[np.arange(len(on_survey)), nearest]
         return routes_m
-
-
-class _Walkers:
-    """Tags that each follow a route at their own speed, and sometimes rest at a waypoint."""
-
-    def __init__(self, routes_m: np.ndarray, fastest_m_s: float, rng: np.random.Generator) -> None:
-        self._routes_m, self._rng = routes_m, rng
-        self.place_m = routes_m[:, 0].copy()
-        self._goal = np.ones(len(routes_m), int)
-        self._speeds_m_s = SLOWEST_M_S * (fastest_m_s / SLOWEST_M_S) ** rng.random(len(routes_m))
-        self._rest_s = self._rests_s(len(routes_m))
-
-    def advance(self, step_s: np.ndarray) -> np.ndarray:
-        """Move on, and return each one's speed."""
-        self._rest_s -= step_s
-        speeds_m_s = self._speeds_m_s * (self._rest_s <= 0)
-        ahead_m = self._routes_m[np.arange(len(step_s)), self._goal % WAYPOINTS] - self.place_m
-        share = np.minimum(speeds_m_s * step_s / (np.hypot(*ahead_m.T) + 1e-9), 1.0)
-        self.place_m += share[:, None] * ahead_m
-        arrived = share == 1
-        self._goal += arrived
-        self._rest_s[arrived] = self._rests_s(arrived.sum())
-        return speeds_m_s
-
-    def _rests_s(self, count: int) -> np.ndarray:
-        return self._rng.exponential(MEAN_REST_S, count) * (self._rng.random(count) < REST_SHARE)

@@ -8,19 +8,20 @@ from torch import nn
 
 from blepos_edge.data.recording import Recording
 from blepos_edge.data.reports import RSSI
-from blepos_edge.positioning.methods.fusion import LEAST_SPREAD_M, LOG_SPREAD, MOVING_ODDS, OFFSET_M, Fusion
+from blepos_edge.positioning.methods.fusion import LEAST_SCALE_M, OUT_LOG_SCALE, OUT_MOVING, OUT_OFFSET_M, Fusion
 from blepos_edge.survey.evaluate import Scores
-from blepos_edge.survey.examples import readings
+from blepos_edge.survey.examples import Examples
 from blepos_edge.training.episodes import SIDE_BY_SIDE, Episodes
 from blepos_edge.training.radio_map import fit_radio_map
 from blepos_edge.training.trainer import Trainer
 
+# These are tuned by hand, with benchmarks/accuracy.py.
 TIME_CONSTANTS_S = (0.3, 1.5, 6.0)
 WIDTH = 128
 STEPS, BATCH_SIZE, LEARNING_RATE = 8000, 256, 5e-3
 EPISODES = 48_000
-FREEDOM = 4.0  # of the Student-t whose spread the network learns
-SPREAD_SCALE = 0.9  # the spread is learnt under months of drift, and for fixes that the tracker then improves
+FREEDOM = 4.0  # of the Student-t whose scale the network learns
+SPREAD_SCALE = 0.9  # the scale is learnt under months of drift, and for fixes that the tracker then improves
 
 
 class FusionNetwork(nn.Module):
@@ -36,22 +37,23 @@ class FusionNetwork(nn.Module):
 
 
 def loss(outputs: torch.Tensor, offsets_m: torch.Tensor, moving: torch.Tensor) -> torch.Tensor:
-    """The likelihood teaches the spread; the plain distance keeps hard places from being given up."""
-    errors_m, spreads_m = outputs[:, OFFSET_M] - offsets_m, LEAST_SPREAD_M + outputs[:, LOG_SPREAD].exp()
-    surprise = (FREEDOM / 2 + 1) * torch.log1p(((errors_m / spreads_m) ** 2).sum(1) / FREEDOM) + spreads_m.log().sum(1)
+    """The likelihood teaches the scale; the plain distance keeps hard places from being given up."""
+    errors_m = outputs[:, OUT_OFFSET_M] - offsets_m
+    scales_m = LEAST_SCALE_M + outputs[:, OUT_LOG_SCALE].exp()
+    squared_mahalanobis = ((errors_m / scales_m) ** 2).sum(1)
+    negative_log_likelihood = (FREEDOM / 2 + 1) * torch.log1p(squared_mahalanobis / FREEDOM) + scales_m.log().sum(1)
     distances_m = ((errors_m**2).sum(1) + 1e-3).sqrt()
-    return (surprise + distances_m).mean() + nn.functional.binary_cross_entropy_with_logits(
-        outputs[:, MOVING_ODDS], moving
+    return (negative_log_likelihood + distances_m).mean() + nn.functional.binary_cross_entropy_with_logits(
+        outputs[:, OUT_MOVING], moving
     )
 
 
 class FusionTrainer(Trainer):
     method = Fusion.name
 
-    def fit(self, parts: Sequence[Recording]) -> None:
+    def fit_network(self, parts: Sequence[Recording], means: Examples) -> None:
         site, first = self.site, not hasattr(self, "network")
-        survey = readings(site, parts)
-        radio_map = fit_radio_map(site, survey)
+        radio_map = fit_radio_map(site, self.calibration, means)
         if first:
             self.settings = {
                 "time_constants_s": TIME_CONSTANTS_S,
@@ -61,7 +63,7 @@ class FusionTrainer(Trainer):
             }
         self.settings["surveyed_spots_m"] = radio_map.spots_m.round(2).tolist()
         method = Fusion(site.anchors, self.settings, SIDE_BY_SIDE)
-        inputs, truth_m, moving = Episodes(site, survey, radio_map, self.rng).examples(method, EPISODES * self.effort)
+        inputs, truth_m, moving = Episodes(site, means, radio_map, self.rng).examples(method, EPISODES * self.effort)
         self.input_size, offsets_m = method.input_size, (truth_m - self.settings["centre_m"]).astype(np.float32)
         if first:
             self.network = FusionNetwork(inputs.mean(axis=0), float(np.ptp(site.outline_m, axis=0).max()) / 4)
@@ -81,6 +83,6 @@ class FusionTrainer(Trainer):
         )
 
     def learn_errors(self, held_out: Scores) -> None:
-        """Widen the spread if the radius held too few validation errors. One survey cannot justify narrowing it."""
+        """Widen the scale if the radius held too few validation errors. One survey cannot justify narrowing it."""
         shortfall = np.percentile(held_out.error_m / held_out.accuracy_m, 90)
         self.settings["spread_scale"] = SPREAD_SCALE * float(np.clip(shortfall, 1, 2))

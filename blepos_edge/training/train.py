@@ -1,14 +1,12 @@
 """From surveys to a model file: train, validate on held-out stretches, and then train on those too."""
 
 from pathlib import Path
-from typing import Callable, Dict, List, NamedTuple, Sequence, Type
+from typing import Callable, Dict, NamedTuple, Sequence, Type
 
 from blepos_edge.data.recording import Recording
 from blepos_edge.inference.model import Card, parse_model
-from blepos_edge.site import Anchor, Site
-from blepos_edge.survey.calibrate import calibrate
+from blepos_edge.site import Site
 from blepos_edge.survey.evaluate import Scores, score
-from blepos_edge.survey.examples import readings
 from blepos_edge.survey.heights import all_at_height, carried_at, usual_height_m
 from blepos_edge.survey.stretches import hold_out, side_by_side
 from blepos_edge.training.autoencoder import AutoencoderTrainer
@@ -28,14 +26,15 @@ class Outcome(NamedTuple):
     held_out_by_geometry: Scores
 
 
-def model_bytes(trainer: Trainer, validation_error_m: float = 0.0, surveyed: Sequence[Anchor] = ()) -> bytes:
-    """surveyed: the site's anchors, in the orientations that the survey showed."""
-    site = trainer.site
-    poses_deg: Dict[str, List[List[float]]] = {}
-    for anchor in (*site.anchors, *surveyed):
-        if anchor.angles:
-            poses_deg.setdefault(anchor.id, []).append([anchor.yaw_deg, anchor.pitch_deg, anchor.roll_deg])
-    card = Card(trainer.method, validation_error_m, list(site.anchors), trainer.settings, site.tag_height_m, poses_deg)
+def model_bytes(trainer: Trainer, validation_error_m: float = 0.0) -> bytes:
+    card = Card(
+        method=trainer.method,
+        validation_error_m=validation_error_m,
+        anchors=list(trainer.site.anchors),
+        settings=trainer.settings,
+        tag_height_m=trainer.site.tag_height_m,
+        calibration=trainer.calibration,
+    )
     return export(trainer.network, trainer.input_size, card)
 
 
@@ -53,6 +52,4 @@ def train(site: Site, surveys: Sequence[Recording], make_trainer: Callable[[Site
     trainer.learn_errors(by_model)
 
     trainer.fit([carried_at(site, part, height_m) for part in everything])
-    has_angles = any(anchor.angles for anchor in site.anchors)
-    surveyed = [fit.anchor for fit in calibrate(site, readings(site, everything))] if has_angles else []
-    return Outcome(model_bytes(trainer, float(by_model.error_m.mean()), surveyed), by_model, by_geometry)
+    return Outcome(model_bytes(trainer, float(by_model.error_m.mean())), by_model, by_geometry)

@@ -8,8 +8,11 @@ import torch
 from tqdm import tqdm
 
 from blepos_edge.data.recording import Recording
+from blepos_edge.radio.calibration import Calibration
 from blepos_edge.site import Site
+from blepos_edge.survey.calibrate import calibrate
 from blepos_edge.survey.evaluate import Scores
+from blepos_edge.survey.examples import Examples, window_means
 
 
 class Trainer(abc.ABC):
@@ -22,15 +25,22 @@ class Trainer(abc.ABC):
     network: torch.nn.Module
     input_size: int
     settings: Dict[str, Any]
+    calibration: Calibration
 
     def __init__(self, site: Site, seed: int = 0, effort: float = 1.0) -> None:
         self.site, self.effort, self.rng = site, effort, np.random.default_rng(seed)
         torch.manual_seed(seed)
         torch.set_num_threads(1)  # the networks are too small to gain from more, and one thread repeats exactly
 
-    @abc.abstractmethod
     def fit(self, parts: Sequence[Recording]) -> None:
-        """Train on stretches of survey. A second call carries on from the first."""
+        """Calibrate the anchors on stretches of survey, and train on them. A second call carries on from the first."""
+        means = window_means(self.site, parts)
+        self.calibration = Calibration([fit.anchor for fit in calibrate(self.site, means)])
+        self.fit_network(parts, means)
+
+    @abc.abstractmethod
+    def fit_network(self, parts: Sequence[Recording], means: Examples) -> None:
+        """Make or improve `network`, and set `input_size` and `settings`. means: the stretches' `window_means`."""
 
     @abc.abstractmethod
     def learn_errors(self, held_out: Scores) -> None:

@@ -31,8 +31,8 @@ def serve_the_example_model(machine):
 
 
 def assert_calibrates(machine):
-    machine.run(f"cd /tmp; blepos simulate {SITE} --out survey.csv --seconds 90")
-    assert "Wrote" in machine.run(f"cd /tmp; blepos calibrate {SITE} survey.csv --out calibrated.toml")
+    machine.run(f"cd /run; blepos simulate {SITE} --out survey.csv --seconds 90")
+    assert "Wrote" in machine.run(f"cd /run; blepos calibrate {SITE} survey.csv --out calibrated.toml")
 
 
 def running_release(machine):
@@ -52,8 +52,8 @@ def test_jetpack_4_compiles_numba_on_llvm_9_and_serves_on_the_gpu(machine):
     assert "127.0.0.1:1883" in machine.run("ss -ltn") and "0.0.0.0:1883" not in machine.run("ss -ltn")
     assert serve_the_example_model(machine)["backend"] == "tensorrt"
     assert_calibrates(machine)
-    machine.run("cd /tmp; blepos-report --methods fusion --tags 1 --seconds 2 --out report.md || [[ $? == 1 ]]")
-    assert all(text in machine.read("/tmp/report.md") for text in ("R32", "8.2.1", "fusion         tensorrt"))
+    machine.run("cd /run; blepos-report --methods fusion --tags 1 --seconds 2 --out report.md || [[ $? == 1 ]]")
+    assert all(text in machine.read("/run/report.md") for text in ("R32", "8.2.1", "fusion         tensorrt"))
 
 
 def test_jetpack_4_without_cuda_goes_on_with_the_cpu(machine):
@@ -92,9 +92,9 @@ def test_jetpack_6_serves_on_the_gpu_and_only_a_sound_upgrade_takes_over(machine
     stricter = machine.changed_source("sed -i '/\"model\": file_name/d' blepos_edge/config/schema.py")
     printed = machine.install(status=2, source=stricter)
     assert "positioning.model: unknown key" in printed and "Compiling" not in printed
-    machine.run("mv /etc/blepos/fusion.onnx /tmp")
+    machine.run("mv /etc/blepos/fusion.onnx /run")
     assert "cannot read the model" in machine.install(status=2)
-    machine.run("mv /tmp/fusion.onnx /etc/blepos")
+    machine.run("mv /run/fusion.onnx /etc/blepos")
     assert machine.service("MainPID") == process and machine.receive("tags/forklift/position")
     assert "no earlier version" in machine.install("--rollback", status=2)
 

@@ -1,53 +1,67 @@
-"""Means of each anchor's readings that forget at chosen rates."""
+"""Means of each anchor's measurements that forget at chosen rates.
+
+For a time constant T, a window's mean z and the time dt since the tag's last window:
+
+    weight <- weight exp(-dt / T) + 1
+    mean   <- mean + (z - mean) / weight
+
+So they work alike at any report rate, and the first window needs no special case.
+"""
 
 import math
-from typing import Sequence, Tuple
+from typing import NamedTuple, Sequence
 
 import numpy as np
 
 from blepos_edge.base.jit import kernel
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
-from blepos_edge.positioning.window import COSINE, LOST_S, POWER, SINE, TILT, Window
+from blepos_edge.positioning.window import LOST_S, MEAN_COSINE, MEAN_ELEVATION, MEAN_POWER, MEAN_SINE, Window
+
+LEAST_WEIGHT = 1e-6  # Smaller weights are taken as 0, since denormal numbers are slow.
+
+# Each kind of measurement, with the first and the last of the means that stand for it.
+_MEANS_OF_KIND = (
+    (RSSI, MEAN_POWER, MEAN_POWER),
+    (AZIMUTH, MEAN_SINE, MEAN_COSINE),
+    (ELEVATION, MEAN_ELEVATION, MEAN_ELEVATION),
+)
+
+
+class Faded(NamedTuple):
+    """It is indexed by slot, and not by a window's rows."""
+
+    means: np.ndarray  # (slots, time constants, anchors, 4), like `Window.means`. A silent anchor keeps its last.
+    weights: np.ndarray  # (slots, time constants, anchors, 3), the faded count of windows behind each mean
 
 
 class FadingMeans:
-    """Exponentially weighted means over elapsed time, so that they work alike at any report rate."""
-
     def __init__(self, slot_count: int, anchor_count: int, time_constants_s: Sequence[float]) -> None:
         self._time_constants_s = np.array(time_constants_s, float)
         shape = (slot_count, len(time_constants_s), anchor_count)
-        self._means, self._weights = np.zeros(shape + (4,), np.float32), np.zeros(shape + (3,), np.float32)
+        self._faded = Faded(means=np.zeros(shape + (4,), np.float32), weights=np.zeros(shape + (3,), np.float32))
 
-    def update(self, window: Window) -> Tuple[np.ndarray, np.ndarray]:
-        """Fold in a window. Returns the state, which is indexed by slot and not by the window's rows.
-
-        means: (slots, time constants, anchors, 4), laid out like `Window.readings`. A silent anchor keeps its last.
-        weights: (slots, time constants, anchors, 3), the faded count of windows behind each measurement's mean.
-        """
-        _fold(window.slots, window.elapsed_s, window.readings, self._time_constants_s, self._means, self._weights)
-        return self._means, self._weights
+    def update(self, window: Window) -> Faded:
+        """Fold in a window, and return the filter's own state."""
+        _fold(window.slots, window.elapsed_s, window.means, self._time_constants_s, self._faded)
+        return self._faded
 
 
 @kernel
 def _fold(
-    slots: np.ndarray,
-    elapsed_s: np.ndarray,
-    readings: np.ndarray,
-    time_constants_s: np.ndarray,
-    means: np.ndarray,
-    weights: np.ndarray,
+    slots: np.ndarray, elapsed_s: np.ndarray, window_means: np.ndarray, time_constants_s: np.ndarray, faded: Faded
 ) -> None:
+    means, weights = faded
     for row in range(len(slots)):
         slot = slots[row]
         for scale in range(len(time_constants_s)):
             kept = math.exp(-elapsed_s[row] / time_constants_s[scale]) if elapsed_s[row] <= LOST_S else 0.0
-            for a in range(readings.shape[1]):
-                for kind, first, last in ((RSSI, POWER, POWER), (AZIMUTH, SINE, COSINE), (ELEVATION, TILT, TILT)):
-                    weight = weights[slot, scale, a, kind] * kept
-                    if not math.isnan(readings[row, a, first]):
-                        share = 1 / (weight + 1)
-                        for part in range(first, last + 1):
-                            mean = means[slot, scale, a, part]
-                            means[slot, scale, a, part] = (1 - share) * mean + share * readings[row, a, part]
+            for anchor in range(window_means.shape[1]):
+                for kind, first, last in _MEANS_OF_KIND:
+                    weight = weights[slot, scale, anchor, kind] * kept
+                    if not math.isnan(window_means[row, anchor, first]):
                         weight += 1
-                    weights[slot, scale, a, kind] = weight if weight > 1e-6 else 0.0  # denormals are slow
+                        gain = 1 / weight
+                        for part in range(first, last + 1):
+                            old = means[slot, scale, anchor, part]
+                            means[slot, scale, anchor, part] = (1 - gain) * old + gain * window_means[row, anchor, part]
+                    weights[slot, scale, anchor, kind] = weight if weight > LEAST_WEIGHT else 0.0

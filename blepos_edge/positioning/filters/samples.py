@@ -1,67 +1,67 @@
-"""Each anchor's recent RSSI as evenly spaced samples, whatever the rate of its reports."""
+"""Each anchor's recent RSSI as evenly spaced samples, whatever the rate of its reports: a zero-order hold."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from blepos_edge.base.jit import kernel
 from blepos_edge.data.reports import RSSI
-from blepos_edge.positioning.window import LOST_S, RECENT_S, Window
+from blepos_edge.positioning.window import LOST_S, RECENT_S, SlottedReports, Window
+
+
+class _Held(NamedTuple):
+    samples_dbm: np.ndarray  # (slots, anchors, samples), with the newest last
+    start_s: np.ndarray  # (slots,) of the time that the newest sample covers
+    sample_s: float
 
 
 class RssiSamples:
-    """A sample is the last reading up to its time. An anchor's first reading also stands for the time before it."""
+    """A sample is the last RSSI up to its time. An anchor's first RSSI also stands for the time before it."""
 
     def __init__(self, slot_count: int, anchor_count: int, sample_count: int, sample_s: float) -> None:
-        self._sample_s = float(sample_s)
-        self._samples_dbm = np.zeros((slot_count, anchor_count, sample_count), np.float32)  # the newest is last
-        self._start_s = np.zeros(slot_count)  # of the time that the newest sample covers
+        samples_dbm = np.zeros((slot_count, anchor_count, sample_count), np.float32)
+        self._held = _Held(samples_dbm, start_s=np.zeros(slot_count), sample_s=float(sample_s))
 
     def update(self, window: Window) -> np.ndarray:
         """Fold in a window, and return dBm, (tags, anchors, samples); NaN for an anchor that is silent."""
-        reports, state = window.reports, (self._samples_dbm, self._start_s, self._sample_s)
-        _advance(window.slots, window.time_s, window.elapsed_s, window.age_s, *state)
-        _hold(window.slots[window.rows], reports.time_s, reports.anchor, reports.measured, *state)
-        return self._samples_dbm[window.slots]
+        _advance(window.slots, window.time_s, window.elapsed_s, window.age_s, self._held)
+        _hold(window.reports, self._held)
+        return self._held.samples_dbm[window.slots]
 
 
 @kernel
-def _advance(
-    slots: np.ndarray,
-    time_s: np.ndarray,
-    elapsed_s: np.ndarray,
-    age_s: np.ndarray,
-    samples_dbm: np.ndarray,
-    start_s: np.ndarray,
-    sample_s: float,
-) -> None:
+def _advance(slots: np.ndarray, time_s: np.ndarray, elapsed_s: np.ndarray, age_s: np.ndarray, held: _Held) -> None:
     """Shift each tag's samples up to its newest report, repeating the last one."""
-    count = samples_dbm.shape[2]
+    count = held.samples_dbm.shape[2]
     for row in range(len(slots)):
-        slot, lost = slots[row], elapsed_s[row] > LOST_S
-        steps = 0 if lost else int((time_s[row] - start_s[slot]) / sample_s)
-        # Half a sample early, so that reports that keep the samples' own pace never fall on their edges.
-        start_s[slot] = time_s[row] - sample_s / 2 - 1e-5 if lost else start_s[slot] + steps * sample_s
-        for a in range(samples_dbm.shape[1]):
-            own, silent = samples_dbm[slot, a], lost or age_s[row, a, RSSI] >= RECENT_S
+        slot = slots[row]
+        lost = elapsed_s[row] > LOST_S
+        if lost:
+            steps = 0
+            # Half a sample early, so that reports that keep the samples' own pace never fall on their edges.
+            held.start_s[slot] = time_s[row] - held.sample_s / 2 - 1e-5
+        else:
+            steps = int((time_s[row] - held.start_s[slot]) / held.sample_s)
+            held.start_s[slot] += steps * held.sample_s
+        for anchor in range(held.samples_dbm.shape[1]):
+            samples_dbm = held.samples_dbm[slot, anchor]
+            silent = lost or age_s[row, anchor, RSSI] >= RECENT_S
             for index in range(count):
-                own[index] = math.nan if silent else own[min(index + steps, count - 1)]
+                samples_dbm[index] = math.nan if silent else samples_dbm[min(index + steps, count - 1)]
 
 
 @kernel
-def _hold(
-    slots: np.ndarray,
-    time_s: np.ndarray,
-    anchor: np.ndarray,
-    measured: np.ndarray,
-    samples_dbm: np.ndarray,
-    start_s: np.ndarray,
-    sample_s: float,
-) -> None:
-    count = samples_dbm.shape[2]
-    for report in range(len(slots)):
-        own = samples_dbm[slots[report], anchor[report]]
-        if not math.isnan(measured[report, RSSI]):
-            first = count - 1 + int(math.floor((time_s[report] - start_s[slots[report]]) / sample_s))
-            for index in range(0 if math.isnan(own[0]) else max(min(first, count - 1), 0), count):
-                own[index] = measured[report, RSSI]
+def _hold(reports: SlottedReports, held: _Held) -> None:
+    """Write each report's RSSI into its own sample and all later ones."""
+    newest = held.samples_dbm.shape[2] - 1
+    for report in range(len(reports.slot)):
+        rssi_dbm = reports.measured[report, RSSI]
+        if math.isnan(rssi_dbm):
+            continue
+        slot = reports.slot[report]
+        samples_dbm = held.samples_dbm[slot, reports.anchor[report]]
+        own = newest + int(math.floor((reports.time_s[report] - held.start_s[slot]) / held.sample_s))
+        first = 0 if math.isnan(samples_dbm[0]) else max(min(own, newest), 0)
+        for index in range(first, newest + 1):
+            samples_dbm[index] = rssi_dbm

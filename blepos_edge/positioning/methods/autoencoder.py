@@ -9,15 +9,17 @@ from typing import Any, Dict, Sequence
 import numpy as np
 
 from blepos_edge.positioning.filters.samples import RssiSamples
-from blepos_edge.positioning.fixes import COVARIANCE, FIX_COLUMNS, JITTER_S, LAG_S, PLACE
+from blepos_edge.positioning.fixes import CORRELATION_S, COV_XY, FIX_COLUMNS, LAG_S, PLACE, VAR_X, VAR_Y
 from blepos_edge.positioning.methods.blending import widen_by_disagreement
 from blepos_edge.positioning.methods.method import LearnedMethod
 from blepos_edge.positioning.window import Window
 from blepos_edge.site import Anchor
 
 NOISE_SCHEMES = ("gaussian", "proportional", "occurrence", "deviation")
-FIX_JITTER_S = 1.0  # the likeliest cell jumps about
-DISAGREEMENT = 3.0
+
+# These are tuned by hand, with benchmarks/papers/autoencoder.py.
+FIX_CORRELATION_S = 1.0  # The likeliest cell jumps about, so fixes must be averaged for long.
+DISAGREEMENT_SD = 3.0
 
 
 class Autoencoder(LearnedMethod):
@@ -29,7 +31,8 @@ class Autoencoder(LearnedMethod):
         self._centre_m = np.mean(settings["cells_m"], axis=0)
         x_m, y_m = (settings["cells_m"] - self._centre_m).T
         self._moments = np.column_stack([x_m, y_m, x_m * x_m, x_m * y_m, y_m * y_m])
-        self.input_size, self.output_size = len(anchors) * settings["history"], len(x_m)
+        self.input_size = len(anchors) * settings["history"]
+        self.output_size = len(x_m)
 
     def inputs(self, window: Window) -> np.ndarray:
         """The samples, scaled so that the survey's range is 0 to 1. A silent anchor's are 0, like a far one's."""
@@ -43,9 +46,10 @@ class Autoencoder(LearnedMethod):
         floor_m2 = self._settings["least_variance_m2"]
         fixes = np.zeros((len(outputs), FIX_COLUMNS))
         fixes[:, PLACE] = np.column_stack([x_m, y_m]) + self._centre_m
-        fixes[:, COVARIANCE] = np.column_stack(
-            [xx_m2 - x_m**2 + floor_m2, xy_m2 - x_m * y_m, yy_m2 - y_m**2 + floor_m2]
-        )
-        fixes[:, JITTER_S], fixes[:, LAG_S] = FIX_JITTER_S, geometry_fixes[:, LAG_S]
-        widen_by_disagreement(fixes, geometry_fixes, DISAGREEMENT)
+        fixes[:, VAR_X] = xx_m2 - x_m**2 + floor_m2
+        fixes[:, COV_XY] = xy_m2 - x_m * y_m
+        fixes[:, VAR_Y] = yy_m2 - y_m**2 + floor_m2
+        fixes[:, CORRELATION_S] = FIX_CORRELATION_S
+        fixes[:, LAG_S] = geometry_fixes[:, LAG_S]
+        widen_by_disagreement(fixes, geometry_fixes, DISAGREEMENT_SD)
         return fixes

@@ -10,16 +10,19 @@ import numpy as np
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
 from blepos_edge.positioning.filters.angles import AngleFilter
 from blepos_edge.positioning.filters.distance import DistanceFilter
-from blepos_edge.positioning.fixes import COVARIANCE, FIX_COLUMNS, JITTER_S, PLACE
+from blepos_edge.positioning.fixes import CORRELATION_S, COVARIANCE, FIX_COLUMNS, PLACE
 from blepos_edge.positioning.methods.blending import hand_over, widen_by_disagreement
 from blepos_edge.positioning.methods.method import LearnedMethod
 from blepos_edge.positioning.window import RECENT_S, Window
 from blepos_edge.site import Anchor
 
-FIX_JITTER_S = 0.3  # the filters have smoothed the inputs already
-DISAGREEMENT = 1.0  # it has seen only the surveyed paths, so it is doubted early
-SILENT_SHARES = (0.2, 0.6)  # of its inputs, beyond the survey's, over which geometry takes over
-MAX_DEVIATIONS = 4.0  # inputs are clipped here, as their products would otherwise swamp the convolutions
+# These are tuned by hand, with benchmarks/papers/cnn_attention.py.
+FIX_CORRELATION_S = 0.3  # The filters have smoothed the inputs already.
+DISAGREEMENT_SD = 1.0  # It has seen only the surveyed paths, so it is doubted early.
+SILENT_SHARES = (0.2, 0.6)  # Of its inputs, beyond the survey's, over which geometry takes over.
+
+# Specified: the model files were trained with it. Unclipped, the inputs' products would swamp the convolutions.
+MAX_DEVIATIONS = 4.0
 
 
 class CnnAttention(LearnedMethod):
@@ -61,7 +64,8 @@ class CnnAttention(LearnedMethod):
     def fixes(self, inputs: np.ndarray, outputs: np.ndarray, geometry_fixes: np.ndarray) -> np.ndarray:
         fixes = np.zeros((len(outputs), FIX_COLUMNS))
         fixes[:, PLACE] = outputs + np.array(self._settings["centre_m"])
-        fixes[:, COVARIANCE], fixes[:, JITTER_S] = self._settings["covariance_m2"], FIX_JITTER_S
-        widen_by_disagreement(fixes, geometry_fixes, DISAGREEMENT)
+        fixes[:, COVARIANCE] = self._settings["covariance_m2"]
+        fixes[:, CORRELATION_S] = FIX_CORRELATION_S
+        widen_by_disagreement(fixes, geometry_fixes, DISAGREEMENT_SD)
         silent_share = (inputs == 0).mean(axis=1) - self._settings["silent_share"]
         return hand_over(fixes, geometry_fixes, np.interp(silent_share, SILENT_SHARES, [0, 1]))

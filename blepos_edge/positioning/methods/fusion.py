@@ -1,6 +1,7 @@
-"""Method `fusion`: a perceptron over each anchor's readings, averaged over three spans of time.
+"""Method `fusion`: a perceptron over each anchor's measurements, averaged over three spans of time.
 
-It gives a place, its spread and the odds that the tag moves. Away from surveyed ground it hands over to `geometry`.
+It gives a place, the scale of its error and the odds that the tag moves. Away from surveyed ground it hands over to
+`geometry`.
 """
 
 import math
@@ -10,20 +11,30 @@ import numpy as np
 
 from blepos_edge.base.jit import kernel
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
-from blepos_edge.positioning.filters.means import FadingMeans
-from blepos_edge.positioning.fixes import FIX_COLUMNS, JITTER_S, LAG_S, MOVING, PLACE, VAR_X, VAR_Y
+from blepos_edge.positioning.filters.means import Faded, FadingMeans
+from blepos_edge.positioning.fixes import CORRELATION_S, FIX_COLUMNS, LAG_S, MOVING_LOG_ODDS, PLACE, VAR_X, VAR_Y, X, Y
 from blepos_edge.positioning.methods.blending import hand_over, widen_by_disagreement
 from blepos_edge.positioning.methods.method import LearnedMethod
-from blepos_edge.positioning.window import COSINE, POWER, SINE, SOFT_DB, TILT, Window
+from blepos_edge.positioning.window import MEAN_COSINE, MEAN_ELEVATION, MEAN_POWER, MEAN_SINE, Window, power_to_dbm
 from blepos_edge.site import Anchor
 
-OFFSET_M, LOG_SPREAD, MOVING_ODDS = slice(0, 2), slice(2, 4), 4  # the network's outputs
-LEAST_SPREAD_M, MAX_LOG_SPREAD = 0.05, 4.0
+# The network's outputs: the place less the site's centre, the logarithm of its error's scale along x and y, and the
+# log-odds that the tag moves.
+OUT_OFFSET_M = slice(0, 2)
+OUT_LOG_SCALE = slice(2, 4)
+OUT_MOVING = 4
 
-HALF_WEIGHT = 0.3  # the faded count of windows at which a mean counts half
-RSSI_UNIT_DB, TILT_UNIT_DEG = 4.0, 20.0  # bring the inputs to a size of about 1
-FIX_JITTER_S = 0.5
-DISAGREEMENT = 6.0  # it has been trained all over the floor, so it is doubted late
+# Specified: the model files were trained with these, so they must not change.
+LEAST_SCALE_M = 0.05
+HALF_WEIGHT = 0.3  # The faded count of windows at which a mean counts half.
+RSSI_UNIT_DB = 4.0  # These two bring the inputs to a size of about 1.
+ELEVATION_UNIT_DEG = 20.0
+
+# These are tuned by hand, with benchmarks/accuracy.py.
+FIX_CORRELATION_S = 0.5
+DISAGREEMENT_SD = 6.0  # It has been trained all over the floor, so it is doubted late.
+
+MAX_LOG_SCALE = 4.0  # 55 m; keeps the covariance finite
 
 
 class Fusion(LearnedMethod):
@@ -36,22 +47,25 @@ class Fusion(LearnedMethod):
         self._usual_dbm = np.array(settings["usual_rssi_dbm"], float).reshape(len(anchors))
         self._has_angles = np.array([bool(anchor.angles) for anchor in anchors])
         self._spots_m = np.array(settings["surveyed_spots_m"], float).reshape(-1, 2).T.copy()
-        self.input_size = len(settings["time_constants_s"]) * (2 * len(anchors) + 3 * int(self._has_angles.sum()) + 2)
+        values_per_scale = 2 + 2 * len(anchors) + 3 * int(self._has_angles.sum())  # see `_inputs`
+        self.input_size = len(settings["time_constants_s"]) * values_per_scale
 
     def inputs(self, window: Window) -> np.ndarray:
-        return _inputs(window.slots, *self._means.update(window), self._usual_dbm, self._has_angles, self.input_size)
+        return _inputs(window.slots, self._means.update(window), self._usual_dbm, self._has_angles, self.input_size)
 
     def fixes(self, inputs: np.ndarray, outputs: np.ndarray, geometry_fixes: np.ndarray) -> np.ndarray:
+        scale_m = LEAST_SCALE_M + np.exp(np.minimum(outputs[:, OUT_LOG_SCALE], MAX_LOG_SCALE))
         fixes = np.zeros((len(outputs), FIX_COLUMNS))
-        fixes[:, PLACE] = outputs[:, OFFSET_M] + np.array(self._settings["centre_m"])
-        spread_m = LEAST_SPREAD_M + np.exp(np.minimum(outputs[:, LOG_SPREAD], MAX_LOG_SPREAD))
-        fixes[:, [VAR_X, VAR_Y]] = (self._settings["spread_scale"] * spread_m) ** 2
-        fixes[:, JITTER_S], fixes[:, MOVING] = FIX_JITTER_S, outputs[:, MOVING_ODDS]
+        fixes[:, PLACE] = outputs[:, OUT_OFFSET_M] + np.array(self._settings["centre_m"])
+        fixes[:, [VAR_X, VAR_Y]] = (self._settings["spread_scale"] * scale_m) ** 2
+        fixes[:, CORRELATION_S] = FIX_CORRELATION_S
         fixes[:, LAG_S] = geometry_fixes[:, LAG_S]
-        widen_by_disagreement(fixes, geometry_fixes, DISAGREEMENT)
+        fixes[:, MOVING_LOG_ODDS] = outputs[:, OUT_MOVING]
+        widen_by_disagreement(fixes, geometry_fixes, DISAGREEMENT_SD)
         # Geometry takes over where the nearest surveyed spot is further away than geometry is likely to be wrong.
-        reach_m2 = geometry_fixes[:, VAR_X] + geometry_fixes[:, VAR_Y]
-        return hand_over(fixes, geometry_fixes, -np.expm1(-_squared_gaps_m2(fixes, self._spots_m) / reach_m2))
+        geometry_variance_m2 = geometry_fixes[:, VAR_X] + geometry_fixes[:, VAR_Y]
+        geometry_share = -np.expm1(-_squared_gaps_m2(fixes, self._spots_m) / geometry_variance_m2)
+        return hand_over(fixes, geometry_fixes, geometry_share)
 
 
 @kernel
@@ -61,47 +75,56 @@ def _squared_gaps_m2(fixes: np.ndarray, spots_m: np.ndarray) -> np.ndarray:
     for row in range(len(fixes)):
         nearest_m2 = math.inf
         for spot in range(spots_m.shape[1]):
-            nearest_m2 = min(
-                nearest_m2, (spots_m[0, spot] - fixes[row, 0]) ** 2 + (spots_m[1, spot] - fixes[row, 1]) ** 2
-            )
+            gap_m2 = (spots_m[0, spot] - fixes[row, X]) ** 2 + (spots_m[1, spot] - fixes[row, Y]) ** 2
+            nearest_m2 = min(nearest_m2, gap_m2)
         gaps_m2[row] = nearest_m2
     return gaps_m2
 
 
 @kernel
-def _inputs(
-    slots: np.ndarray, means: np.ndarray, weights: np.ndarray, usual_dbm: np.ndarray, has_angles: np.ndarray, size: int
-) -> np.ndarray:
-    """For each span of time: the common level of RSSI and the amount of data; then each anchor's values.
+def _inputs(slots: np.ndarray, faded: Faded, usual_dbm: np.ndarray, has_angles: np.ndarray, size: int) -> np.ndarray:
+    """The network's inputs, float32 (tags, size). For each time constant in turn:
 
-    An anchor's RSSI enters as its difference from that level, which a louder or quieter tag leaves alone.
-    Every value fades to 0 as its anchor falls silent.
+    - the common level of RSSI, and the amount of data;
+    - for each anchor, its RSSI less that level, which a louder or quieter tag leaves alone, and its freshness;
+    - if that anchor has angles, the sine and cosine of its azimuth, and its elevation.
+
+    A mean's freshness goes from 0 to 1 with its weight. Every value is multiplied by it, and so fades to 0 in silence.
     """
+    anchor_count = len(usual_dbm)
     inputs = np.zeros((len(slots), size), np.float32)
-    excess_db, presence = np.empty(len(usual_dbm)), np.empty((len(usual_dbm), 3))
+    excess_db = np.empty(anchor_count)  # over the anchor's usual RSSI
+    freshness = np.empty((anchor_count, 3))
     for row in range(len(slots)):
-        out, at = inputs[row], 0
-        for scale in range(means.shape[1]):
-            mean, weight = means[slots[row], scale], weights[slots[row], scale]
-            level_db, heard, most = 0.0, 1e-6, 0.0
-            for a in range(len(usual_dbm)):
+        at = 0
+        for scale in range(faded.means.shape[1]):
+            means = faded.means[slots[row], scale]
+            weights = faded.weights[slots[row], scale]
+            level_db = 0.0
+            rssi_freshness = 1e-6
+            largest_weight = 0.0
+            for anchor in range(anchor_count):
                 for kind in range(3):
-                    presence[a, kind] = weight[a, kind] / (weight[a, kind] + HALF_WEIGHT)
-                    most = max(most, weight[a, kind])
-                excess_db[a] = SOFT_DB * math.log(mean[a, POWER]) - usual_dbm[a] if weight[a, RSSI] > 0 else 0.0
-                level_db, heard = level_db + presence[a, RSSI] * excess_db[a], heard + presence[a, RSSI]
-            level_db /= heard
-            out[at], out[at + 1] = math.tanh(level_db / (2 * RSSI_UNIT_DB)) * 2, math.log1p(most) - 1
+                    freshness[anchor, kind] = weights[anchor, kind] / (weights[anchor, kind] + HALF_WEIGHT)
+                    largest_weight = max(largest_weight, weights[anchor, kind])
+                excess_db[anchor] = 0.0
+                if weights[anchor, RSSI] > 0:
+                    excess_db[anchor] = power_to_dbm(means[anchor, MEAN_POWER]) - usual_dbm[anchor]
+                level_db += freshness[anchor, RSSI] * excess_db[anchor]
+                rssi_freshness += freshness[anchor, RSSI]
+            level_db /= rssi_freshness
+
+            inputs[row, at] = math.tanh(level_db / (2 * RSSI_UNIT_DB)) * 2
+            inputs[row, at + 1] = math.log1p(largest_weight) - 1
             at += 2
-            for a in range(len(usual_dbm)):
-                out[at] = presence[a, RSSI] * (excess_db[a] - level_db) / RSSI_UNIT_DB
-                out[at + 1] = max(presence[a, RSSI], presence[a, AZIMUTH])
+            for anchor in range(anchor_count):
+                inputs[row, at] = freshness[anchor, RSSI] * (excess_db[anchor] - level_db) / RSSI_UNIT_DB
+                inputs[row, at + 1] = max(freshness[anchor, RSSI], freshness[anchor, AZIMUTH])
                 at += 2
-                if has_angles[a]:
-                    out[at], out[at + 1] = (
-                        2 * presence[a, AZIMUTH] * mean[a, SINE],
-                        2 * presence[a, AZIMUTH] * mean[a, COSINE],
-                    )
-                    out[at + 2] = presence[a, ELEVATION] * mean[a, TILT] / TILT_UNIT_DEG
+                if has_angles[anchor]:
+                    elevation_deg = means[anchor, MEAN_ELEVATION]
+                    inputs[row, at] = 2 * freshness[anchor, AZIMUTH] * means[anchor, MEAN_SINE]
+                    inputs[row, at + 1] = 2 * freshness[anchor, AZIMUTH] * means[anchor, MEAN_COSINE]
+                    inputs[row, at + 2] = freshness[anchor, ELEVATION] * elevation_deg / ELEVATION_UNIT_DEG
                     at += 3
     return inputs

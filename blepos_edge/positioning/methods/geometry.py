@@ -1,233 +1,257 @@
-"""Method `geometry`: the posterior over the floor under the radio model. It needs no survey.
+"""Method `geometry`: a fix is the mean and covariance of the posterior over the floor. It needs no survey.
 
-Each reading has a Student-t likelihood, so one reflection cannot drag the fix far. The posterior is summed
-over a small lattice of cells that follows each tag and is as wide as its doubt, so the cost of a fix does not grow
-with the floor. Every few seconds the lattice starts again from the whole floor, in case it followed a wrong peak.
+The posterior is summed over a small lattice of cells that follows each tag, and is a few of its standard deviations
+wide. So the cost of a fix does not grow with the floor. Every few seconds the lattice starts again from the whole
+floor, in case it followed a wrong peak.
 """
 
 import math
-from typing import Tuple
+from typing import Any, NamedTuple, Tuple
 
 import numpy as np
 
 from blepos_edge.base.jit import kernel
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
-from blepos_edge.positioning.filters.means import FadingMeans
-from blepos_edge.positioning.fixes import COV_XY, FIX_COLUMNS, JITTER_S, LAG_S, VAR_X, VAR_Y, X, Y
+from blepos_edge.positioning.filters.means import Faded, FadingMeans
+from blepos_edge.positioning.fixes import CORRELATION_S, COV_XY, FIX_COLUMNS, LAG_S, VAR_X, VAR_Y, X, Y
+from blepos_edge.positioning.methods.posterior import (
+    AZIMUTH_SHARPNESS,
+    Evidence,
+    Floor,
+    Moments,
+    posterior,
+    span_around,
+)
 from blepos_edge.positioning.slots import TagSlots
-from blepos_edge.positioning.window import COSINE, LOST_S, POWER, RECENT_S, SINE, SOFT_DB, TILT, Window
-from blepos_edge.radio import model as radio
+from blepos_edge.positioning.window import (
+    LOST_S,
+    MEAN_COSINE,
+    MEAN_ELEVATION,
+    MEAN_POWER,
+    MEAN_SINE,
+    RECENT_S,
+    Window,
+    power_to_dbm,
+)
+from blepos_edge.radio.calibration import Calibration
+from blepos_edge.radio.likelihood import residual_weight
 from blepos_edge.site import Site
 from blepos_edge.site.grid import Grid
 from blepos_edge.site.outline import depths_m
 
 NAME = "geometry"
 
-CELL_M = 0.15
-MARGIN_M = 4.0  # the grid reaches this far past the outline, so that a tag outside shows as one
-OUTSIDE_PRIOR = 0.003  # the prior density there, against 1 inside
-MAX_TABLE_ROWS = 4e6  # cells x anchors x tag heights, at 16 bytes each; larger sites get larger cells
+MAX_TABLE_ROWS = (
+    4e6  # A limit on memory: cells x anchors x tag heights, at 16 bytes each. Larger sites get larger cells.
+)
 
-TRACKING_SIDE, SEARCH_SIDE = 11, 25  # cells along a lattice that follows a tag, and along one over the whole floor
-REACH = 3.5  # standard deviations that a lattice spans, each way
+# Every constant from here on is tuned by hand, with benchmarks/accuracy.py.
+
+# The floor.
+CELL_M = 0.15
+MARGIN_M = 4.0  # The grid reaches this far past the outline, so that a tag outside shows as one.
+OUTSIDE_PRIOR = 0.003  # The prior density there, against 1 inside.
+
+# The lattice. benchmarks/interfaces.py shows what a larger one costs.
+TRACKING_SIDE = 11  # Cells along a lattice that follows a tag.
+SEARCH_SIDE = 25  # Cells along a lattice over the whole floor.
 SEARCH_EVERY_S = 3.0
+REACH_SD = 3.5  # The standard deviations that a lattice spans, each way.
+REFIT_SD = 1.5  # A lattice is laid again if the mean lies this far off its centre, or if its stride is this long.
 MAX_PASSES = 6
 
-ANGLE_MEMORY_S, RSSI_MEMORY_S = 0.1, 0.7  # RSSI fades from packet to packet, so it needs the longer mean
-FREEDOM = 2.0  # of the likelihood; with two, a weight needs a square root and no exponential
-PACKET_SHARE = 0.7  # a reading's variance from packet to packet, against the part that stays while the tag does
-STALE_ANGLE_S = 0.7  # the age at which an angle has twice its variance, as the tag may have moved
+# The measurements.
+ANGLE_MEMORY_S = 0.1
+RSSI_MEMORY_S = 0.7  # RSSI fades from packet to packet, so it needs the longer mean.
+PACKET_VARIANCE_SHARE = 0.7  # The variance from packet to packet, against the part that stays while the tag does.
+STALE_ANGLE_S = 0.7  # The age at which an angle has twice its variance, as the tag may have moved.
 
-# The tag's transmit power: the doubt about a new tag's, which halves in POWER_SETTLE_S, and the least that it falls to.
-POWER_PRIOR_DB, POWER_SETTLE_S, POWER_FLOOR_DB = 12.0, 0.02, 0.5
+# The tag's transmit power, which is a running mean of the RSSI's residuals.
+POWER_START_SD_DB = 12.0  # For a new tag.
+POWER_SETTLE_S = 0.02  # The time in which that variance halves.
+POWER_LEAST_SD_DB = 0.5
 POWER_MEMORY_S = 600.0
 
-# A tracked position's error as a share of the posterior's spread. Tracking removes much of the noise of angles,
-# but little of the shadowing in RSSI.
-ANGLE_ERROR_SHARE, RSSI_ERROR_SHARE = 0.6, 0.82
-POSTERIOR_JITTER_S = 0.12
-LAG_SHARE = 0.5  # of the time between a tag's windows: receivers smooth their angles over packets
+# The fix. A tracked position's error is a share of the posterior's standard deviation: tracking removes much of the
+# noise of angles, but little of the shadowing in RSSI.
+ANGLE_ERROR_SHARE = 0.6
+RSSI_ERROR_SHARE = 0.82
+POSTERIOR_CORRELATION_S = 0.12
+LAG_SHARE = 0.5  # Of the time between a tag's windows, since receivers smooth their angles over packets.
 
-# What is kept of each tag: its last lattice in cells, and its transmit power relative to the radio model.
-CENTRE_I, CENTRE_J, SPREAD_I, SPREAD_J, SEARCH_IN_S, POWER_DB, POWER_SEEN_S = range(7)
-SHARPNESS = 3  # follows the three expected measurements in the table
+_ANGLE_SCALE, _RSSI_SCALE = range(2)  # the time constants of the fading means
+_TAG_STATE = np.dtype(
+    [
+        ("centre_i", float),  # of the last posterior, in cells
+        ("centre_j", float),
+        ("sd_i", float),
+        ("sd_j", float),
+        ("search_in_s", float),
+        ("power_db", float),  # the transmit power, less the radio model's
+        ("power_seen_s", float),  # the time behind that estimate
+    ]
+)
+
+
+class _Tables(NamedTuple):
+    """What the kernels know of the site."""
+
+    prior: np.ndarray  # (rows, columns)
+    expected: np.ndarray  # (tag heights, cells, anchors, 4); see Floor
+    noise: np.ndarray  # (anchors, 3)
+    origin_m: np.ndarray
+    cell_m: float
+
+
+class _Heard(NamedTuple):
+    """A row for each tag of a window."""
+
+    slots: np.ndarray
+    elapsed_s: np.ndarray
+    age_s: np.ndarray
+    height_number: np.ndarray  # the first index into `_Tables.expected`
 
 
 class Geometry:
-    def __init__(self, site: Site, tags: TagSlots) -> None:
+    def __init__(self, site: Site, calibration: Calibration, tags: TagSlots) -> None:
         self._tags = tags
-        self._heights_m = np.unique(
-            [site.tag_height_m] + [tag.height_m for tag in site.tags if tag.height_m is not None]
-        )
-        max_cells = MAX_TABLE_ROWS / (len(site.anchors) * len(self._heights_m))
-        self._grid = Grid.over(site.outline_m, CELL_M, MARGIN_M, max_cells)
-        centres_m = self._grid.centres_m()
-        self._prior = np.where(depths_m(site.outline_m, centres_m) > -self._grid.cell_m / 2, 1.0, OUTSIDE_PRIOR)
-        self._prior = self._prior.reshape(self._grid.shape)
-        self._table = np.empty((len(self._heights_m), len(centres_m), len(site.anchors), 4), np.float32)
-        for table, height_m in zip(self._table, self._heights_m):
-            table[..., :SHARPNESS] = radio.expected(site.anchors, centres_m, height_m)
-            table[..., SHARPNESS] = radio.sharpness(site.anchors, table[..., :SHARPNESS])[..., AZIMUTH]
-        self._noise = radio.noise(site.anchors)
+        self._heights_m = np.array(site.tag_heights_m)
+        self._tables = _tabulate(site.outline_m, calibration, self._heights_m)
         self._means = FadingMeans(tags.capacity, len(site.anchors), (ANGLE_MEMORY_S, RSSI_MEMORY_S))
-        self._state = np.zeros((tags.capacity, POWER_SEEN_S + 1))
+        self._states = np.zeros(tags.capacity, _TAG_STATE)
 
     def locate(self, window: Window) -> np.ndarray:
         """A fix for each tag of the window."""
-        seen, precision = _readings(window.slots, window.age_s, self._noise, *self._means.update(window))
-        layers = self._heights_m.searchsorted(self._tags.height_m[window.slots])
-        grid = self._grid
-        return _locate(
-            window.slots,
-            window.elapsed_s,
-            layers,
-            seen,
-            precision,
-            self._state,
-            self._table,
-            self._prior,
-            grid.origin_m,
-            grid.cell_m,
-        )
+        height_number = self._heights_m.searchsorted(self._tags.height_m[window.slots])
+        heard = _Heard(window.slots, window.elapsed_s, window.age_s, height_number)
+        return _locate(heard, self._means.update(window), self._tables, self._states)
+
+
+def _tabulate(outline_m: np.ndarray, calibration: Calibration, heights_m: np.ndarray) -> _Tables:
+    anchor_count = len(calibration.anchors)
+    grid = Grid.over(outline_m, CELL_M, MARGIN_M, max_cells=MAX_TABLE_ROWS / (anchor_count * len(heights_m)))
+    centres_m = grid.centres_m()
+    inside = depths_m(outline_m, centres_m) > -grid.cell_m / 2
+    prior = np.where(inside, 1.0, OUTSIDE_PRIOR).reshape(grid.shape)
+    expected = np.empty((len(heights_m), len(centres_m), anchor_count, 4), np.float32)
+    for table, height_m in zip(expected, heights_m):
+        table[..., :AZIMUTH_SHARPNESS] = calibration.expected(centres_m, height_m)
+        table[..., AZIMUTH_SHARPNESS] = calibration.sharpness(table[..., :AZIMUTH_SHARPNESS])[..., AZIMUTH]
+    return _Tables(prior, expected, calibration.noise, grid.origin_m, grid.cell_m)
 
 
 @kernel
-def _readings(
-    slots: np.ndarray, age_s: np.ndarray, noise: np.ndarray, means: np.ndarray, weights: np.ndarray
-) -> Tuple[np.ndarray, np.ndarray]:
-    """Each tag's current measurements, and the weight of their squared residuals; both (tags, anchors, 3)."""
-    seen, precision = np.zeros(age_s.shape), np.zeros(age_s.shape)
-    for row in range(len(slots)):
-        slot = slots[row]
-        for a in range(len(noise)):
+def _locate(heard: _Heard, faded: Faded, tables: _Tables, states: np.ndarray) -> np.ndarray:
+    """The fixes of a window. Updates the states of its tags."""
+    measured, weight = _current_measurements(heard, faded, tables.noise)
+    fixes = np.zeros((len(heard.slots), FIX_COLUMNS))
+    for row in range(len(heard.slots)):
+        state = states[heard.slots[row]]
+        elapsed_s = heard.elapsed_s[row]
+        if math.isinf(elapsed_s):  # another tag had this slot
+            state.power_db = 0.0
+            state.power_seen_s = 0.0
+        evidence = Evidence(measured[row], weight[row], state.power_db, _power_variance_db2(state.power_seen_s))
+        floor = Floor(tables.prior, tables.expected[heard.height_number[row]])
+        moments = _follow_peak(state, evidence, floor, elapsed_s)
+        _learn_power(state, moments.power_residual_db, elapsed_s)
+
+        error_share = _error_share(weight[row])
+        scale_m2 = (error_share * tables.cell_m) ** 2
+        fixes[row, X] = tables.origin_m[0] + moments.i * tables.cell_m
+        fixes[row, Y] = tables.origin_m[1] + moments.j * tables.cell_m
+        fixes[row, VAR_X] = moments.var_i * scale_m2
+        fixes[row, COV_XY] = moments.cov_ij * scale_m2
+        fixes[row, VAR_Y] = moments.var_j * scale_m2
+        fixes[row, CORRELATION_S] = POSTERIOR_CORRELATION_S / error_share**2
+        fixes[row, LAG_S] = LAG_SHARE * min(elapsed_s, 1.0)
+    return fixes
+
+
+@kernel
+def _current_measurements(heard: _Heard, faded: Faded, noise: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
+    """`Evidence.measured` and `Evidence.weight` for each tag, both (tags, anchors, 3).
+
+    A mean of n packets that is a seconds old has the squared scale
+
+        noise^2 (1 + PACKET_VARIANCE_SHARE / n + (a / STALE_ANGLE_S)^2)
+
+    The last term is for angles alone, since RSSI changes little over a few steps.
+    """
+    means, counts = faded
+    measured = np.zeros(heard.age_s.shape)
+    weight = np.zeros(heard.age_s.shape)
+    for row in range(len(heard.slots)):
+        slot = heard.slots[row]
+        for anchor in range(len(noise)):
             for kind in range(3):
-                if age_s[row, a, kind] >= RECENT_S:
+                age_s = heard.age_s[row, anchor, kind]
+                if age_s >= RECENT_S:
                     continue
                 if kind == RSSI:
-                    seen[row, a, kind] = SOFT_DB * math.log(means[slot, 1, a, POWER])
-                    extra = PACKET_SHARE / max(weights[slot, 1, a, kind], 1e-3)
+                    value = power_to_dbm(means[slot, _RSSI_SCALE, anchor, MEAN_POWER])
+                    inflation = PACKET_VARIANCE_SHARE / max(counts[slot, _RSSI_SCALE, anchor, kind], 1e-3)
                 else:
-                    if kind == AZIMUTH:
-                        seen[row, a, kind] = math.degrees(
-                            math.atan2(means[slot, 0, a, SINE], means[slot, 0, a, COSINE])
-                        )
+                    if kind == ELEVATION:
+                        value = means[slot, _ANGLE_SCALE, anchor, MEAN_ELEVATION]
                     else:
-                        seen[row, a, kind] = means[slot, 0, a, TILT]
-                    extra = PACKET_SHARE / max(weights[slot, 0, a, kind], 1.0)
-                    extra += (age_s[row, a, kind] / STALE_ANGLE_S) ** 2
-                precision[row, a, kind] = 1 / (noise[a, kind] ** 2 * FREEDOM * (1 + extra))
-    return seen, precision
+                        sine = means[slot, _ANGLE_SCALE, anchor, MEAN_SINE]
+                        cosine = means[slot, _ANGLE_SCALE, anchor, MEAN_COSINE]
+                        value = math.degrees(math.atan2(sine, cosine))
+                    inflation = PACKET_VARIANCE_SHARE / max(counts[slot, _ANGLE_SCALE, anchor, kind], 1.0)
+                    inflation += (age_s / STALE_ANGLE_S) ** 2
+                measured[row, anchor, kind] = value
+                weight[row, anchor, kind] = residual_weight(noise[anchor, kind] ** 2 * (1 + inflation))
+    return measured, weight
 
 
 @kernel
-def _span(centre: float, spread: float, side: int, size: int) -> Tuple[int, int, int]:
-    """Start, stop and stride of at most `side` cells that reach REACH spreads each way, within 0..size."""
-    low, high = max(centre - REACH * spread, 0.0), min(centre + REACH * spread, size - 1.0)
-    stride = max(int(math.ceil((high - low) / side)), 1)
-    start = int(round((low + high - stride * (side - 1)) / 2))
-    return start if start >= 0 else start % stride, min(start + stride * side, size), stride
+def _follow_peak(state: Any, evidence: Evidence, floor: Floor, elapsed_s: float) -> Moments:
+    """Lay the lattice over the last posterior, and again over each new one until it fits. Updates `state`."""
+    row_count, column_count = floor.prior.shape
+    side = TRACKING_SIDE
+    state.search_in_s -= elapsed_s
+    if state.search_in_s <= 0 or elapsed_s > LOST_S:
+        state.search_in_s = SEARCH_EVERY_S
+        state.sd_i = row_count  # so wide that the lattice covers the floor
+        state.sd_j = column_count
+        side = SEARCH_SIDE
+    for _ in range(MAX_PASSES):
+        rows = span_around(state.centre_i, REACH_SD * state.sd_i, side, row_count)
+        columns = span_around(state.centre_j, REACH_SD * state.sd_j, side, column_count)
+        moments = posterior(evidence, floor, rows, columns)
+        sd_i = math.sqrt(moments.var_i)
+        sd_j = math.sqrt(moments.var_j)
+        moved_sd = max(abs(moments.i - state.centre_i) / state.sd_i, abs(moments.j - state.centre_j) / state.sd_j)
+        too_coarse = rows.stride > max(REFIT_SD * sd_i, 1.0) or columns.stride > max(REFIT_SD * sd_j, 1.0)
+        state.centre_i = moments.i
+        state.centre_j = moments.j
+        state.sd_i = max(sd_i, 1.0)
+        state.sd_j = max(sd_j, 1.0)
+        side = TRACKING_SIDE
+        if not (moved_sd > REFIT_SD or too_coarse):
+            break
+    return moments
 
 
 @kernel
-def _posterior(
-    seen: np.ndarray,
-    precision: np.ndarray,
-    table: np.ndarray,
-    prior: np.ndarray,
-    span_i: Tuple[int, int, int],
-    span_j: Tuple[int, int, int],
-    power_db: float,
-    power_doubt_db2: float,
-) -> Tuple[float, float, float, float, float, float]:
-    """Over one lattice: the mean cell (i, j), its covariance (ii, ij, jj), and the mean excess of RSSI in dB."""
-    rssi_precision = 1e-12
-    for a in range(len(seen)):
-        rssi_precision += precision[a, RSSI]
-    power_precision = 1 / ((FREEDOM + 1) * power_doubt_db2)
-    total, sum_i, sum_j, sum_ii, sum_ij, sum_jj, sum_excess = 1e-300, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
-    for i in range(span_i[0], span_i[1], span_i[2]):
-        for j in range(span_j[0], span_j[1], span_j[2]):
-            cell, excess_db = i * prior.shape[1] + j, 0.0
-            for a in range(len(seen)):
-                excess_db += precision[a, RSSI] * (seen[a, RSSI] - table[cell, a, RSSI] - power_db)
-            shift_db = excess_db / (rssi_precision + power_precision)  # the likeliest error of power_db, at this cell
-            misfit = 1 + shift_db * shift_db * power_precision
-            for a in range(len(seen)):
-                error = seen[a, RSSI] - table[cell, a, RSSI] - power_db - shift_db
-                factor = 1 + error * error * precision[a, RSSI]
-                if precision[a, AZIMUTH] > 0:
-                    error = abs(seen[a, AZIMUTH] - table[cell, a, AZIMUTH])
-                    error = min(error, 360 - error) * table[cell, a, SHARPNESS]
-                    factor *= 1 + error * error * precision[a, AZIMUTH]
-                if precision[a, ELEVATION] > 0:
-                    error = seen[a, ELEVATION] - table[cell, a, ELEVATION]
-                    factor *= 1 + error * error * precision[a, ELEVATION]
-                misfit *= factor
-            weight = prior[i, j] / (misfit * math.sqrt(misfit))  # the power -(FREEDOM + 1) / 2
-            total += weight
-            sum_i, sum_j, sum_excess = sum_i + weight * i, sum_j + weight * j, sum_excess + weight * excess_db
-            sum_ii, sum_ij, sum_jj = sum_ii + weight * i * i, sum_ij + weight * i * j, sum_jj + weight * j * j
-    mean_i, mean_j = sum_i / total, sum_j / total
-    return (
-        mean_i,
-        mean_j,
-        sum_ii / total - mean_i**2 + span_i[2] ** 2 / 12,
-        sum_ij / total - mean_i * mean_j,
-        sum_jj / total - mean_j**2 + span_j[2] ** 2 / 12,
-        sum_excess / total / rssi_precision,
-    )
+def _power_variance_db2(seen_s: float) -> float:
+    return POWER_LEAST_SD_DB**2 + POWER_START_SD_DB**2 / (1 + seen_s / POWER_SETTLE_S)
 
 
 @kernel
-def _error_share(precision: np.ndarray) -> float:
-    """From RSSI's share to that of angles, as the number of anchors that gave an angle goes from one to three."""
-    aimed = 0
-    for a in range(len(precision)):
-        aimed += precision[a, AZIMUTH] > 0
-    return RSSI_ERROR_SHARE + (ANGLE_ERROR_SHARE - RSSI_ERROR_SHARE) * min(max(aimed - 1, 0), 2) / 2
+def _learn_power(state: Any, residual_db: float, elapsed_s: float) -> None:
+    """A mean over time, in which a window counts for the time since the last one: a second at the most."""
+    counts_for_s = min(elapsed_s, 1.0) + 1e-3 if elapsed_s <= LOST_S else 0.01
+    state.power_seen_s = min(state.power_seen_s + counts_for_s, POWER_MEMORY_S)
+    state.power_db += residual_db * counts_for_s / state.power_seen_s
 
 
 @kernel
-def _locate(
-    slots: np.ndarray,
-    elapsed_s: np.ndarray,
-    layers: np.ndarray,
-    seen: np.ndarray,
-    precision: np.ndarray,
-    state: np.ndarray,
-    table: np.ndarray,
-    prior: np.ndarray,
-    origin_m: np.ndarray,
-    cell_m: float,
-) -> np.ndarray:
-    fixes = np.zeros((len(slots), FIX_COLUMNS))
-    for row in range(len(slots)):
-        s, side = state[slots[row]], TRACKING_SIDE
-        if math.isinf(elapsed_s[row]):
-            s[POWER_DB], s[POWER_SEEN_S] = 0.0, 0.0
-        s[SEARCH_IN_S] -= elapsed_s[row]
-        if s[SEARCH_IN_S] <= 0 or elapsed_s[row] > LOST_S:
-            s[SPREAD_I], s[SPREAD_J], s[SEARCH_IN_S], side = prior.shape[0], prior.shape[1], SEARCH_EVERY_S, SEARCH_SIDE
-        doubt_db2 = POWER_FLOOR_DB**2 + POWER_PRIOR_DB**2 / (1 + s[POWER_SEEN_S] / POWER_SETTLE_S)
-        for _ in range(MAX_PASSES):
-            span_i = _span(s[CENTRE_I], s[SPREAD_I], side, prior.shape[0])
-            span_j = _span(s[CENTRE_J], s[SPREAD_J], side, prior.shape[1])
-            i, j, ii, ij, jj, excess_db = _posterior(
-                seen[row], precision[row], table[layers[row]], prior, span_i, span_j, s[POWER_DB], doubt_db2
-            )
-            spread_i, spread_j = math.sqrt(ii), math.sqrt(jj)
-            off_centre = max(abs(i - s[CENTRE_I]) / s[SPREAD_I], abs(j - s[CENTRE_J]) / s[SPREAD_J]) > 1.5
-            too_coarse = span_i[2] > max(1.5 * spread_i, 1.0) or span_j[2] > max(1.5 * spread_j, 1.0)
-            s[CENTRE_I], s[CENTRE_J], s[SPREAD_I], s[SPREAD_J] = i, j, max(spread_i, 1.0), max(spread_j, 1.0)
-            side = TRACKING_SIDE
-            if not (off_centre or too_coarse):
-                break
-        step_s = min(elapsed_s[row], 1.0) + 1e-3 if elapsed_s[row] <= LOST_S else 0.01
-        s[POWER_SEEN_S] = min(s[POWER_SEEN_S] + step_s, POWER_MEMORY_S)
-        s[POWER_DB] += excess_db * step_s / s[POWER_SEEN_S]
-        share = _error_share(precision[row])
-        fix, scale_m2 = fixes[row], (share * cell_m) ** 2
-        fix[X], fix[Y] = origin_m[0] + i * cell_m, origin_m[1] + j * cell_m
-        fix[VAR_X], fix[COV_XY], fix[VAR_Y] = ii * scale_m2, ij * scale_m2, jj * scale_m2
-        fix[JITTER_S], fix[LAG_S] = POSTERIOR_JITTER_S / share**2, LAG_SHARE * min(elapsed_s[row], 1.0)
-    return fixes
+def _error_share(weight: np.ndarray) -> float:
+    """From RSSI's share to that of angles, as the number of anchors that gave an azimuth goes from one to three."""
+    azimuth_count = 0
+    for anchor in range(len(weight)):
+        if weight[anchor, AZIMUTH] > 0:
+            azimuth_count += 1
+    return RSSI_ERROR_SHARE + (ANGLE_ERROR_SHARE - RSSI_ERROR_SHARE) * min(max(azimuth_count - 1, 0), 2) / 2

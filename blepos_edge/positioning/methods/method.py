@@ -1,4 +1,4 @@
-"""What the methods with a network share: their two halves, and their bond with `geometry`."""
+"""What a learned method is: two halves around a network, from a window to its inputs and from its outputs to fixes."""
 
 import abc
 from typing import Any, Dict, Sequence

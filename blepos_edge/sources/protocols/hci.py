@@ -2,7 +2,7 @@
 
 import collections
 import struct
-from typing import List, Optional, Tuple
+from typing import List, NamedTuple, Optional, Tuple
 
 from blepos_edge.site import Receiver, TagList
 from blepos_edge.sources.identity import identify
@@ -17,6 +17,7 @@ from blepos_edge.sources.serial.framed import (
     insist,
     rssi_alone,
 )
+from blepos_edge.sources.serial.source import serial_protocol
 
 COMMAND, EVENT = 0x01, 0x04
 COMMAND_COMPLETE, COMMAND_STATUS, HARDWARE_ERROR, LE_EVENT = 0x0E, 0x0F, 0x10, 0x3E
@@ -26,7 +27,24 @@ ANONYMOUS = 0xFF  # an address type
 MORE_FOLLOWS = 1  # in bits 5 and 6 of an extended report's type
 MAX_UNFINISHED, MAX_ADVERTISEMENT_BYTES = 32, 1650
 
-Record = Tuple[int, int, bytes, int, int, bytes]  # type bits, address type, address, set id, RSSI byte, data
+NO_SET = 0xFF  # the set id of a legacy advertisement
+REPORTS_AT = 5  # in an LE event, after its subevent and its count of reports
+
+# A report up to its data, from the Core specification, Vol 4 E, 7.7.65.2 and 7.7.65.13.
+LEGACY_HEADER = struct.Struct("<x B 6s B")  # address type, address, the data's length; the RSSI follows the data
+LEGACY_RSSI = struct.Struct("b")
+EXTENDED_HEADER = struct.Struct("<H B 6s 2x B x b 9x B")  # type bits, address type, address, set id, RSSI, length
+
+
+class Record(NamedTuple):
+    """One advertisement, or a fragment of one."""
+
+    type_bits: int
+    address_type: int
+    address: bytes
+    set_id: int
+    rssi_dbm: int
+    data: bytes
 
 
 def command(name: str, opcode: int, parameters: str = "") -> Request:
@@ -112,21 +130,40 @@ class HciDecoder(H4Decoder):
         return True
 
 
+def _legacy_record(frame: bytes, at: int) -> Tuple[Record, int]:
+    """The report at `at`, and the offset after it."""
+    address_type, address, size = LEGACY_HEADER.unpack_from(frame, at)
+    start = at + LEGACY_HEADER.size
+    (rssi_dbm,) = LEGACY_RSSI.unpack_from(frame, start + size)
+    record = Record(0, address_type, address, NO_SET, rssi_dbm, frame[start : start + size])
+    return record, start + size + LEGACY_RSSI.size
+
+
+def _extended_record(frame: bytes, at: int) -> Tuple[Record, int]:
+    type_bits, address_type, address, set_id, rssi_dbm, size = EXTENDED_HEADER.unpack_from(frame, at)
+    start = at + EXTENDED_HEADER.size
+    return Record(type_bits, address_type, address, set_id, rssi_dbm, frame[start : start + size]), start + size
+
+
+_READERS = {LEGACY_REPORTS: _legacy_record, EXTENDED_REPORTS: _extended_record}
+
+
 def _records(frame: bytes) -> Optional[List[Record]]:
     """The reports of an LE event, or None unless they fill it exactly."""
-    if len(frame) < 5 or frame[3] not in (LEGACY_REPORTS, EXTENDED_REPORTS):
+    if len(frame) < REPORTS_AT:
         return None
-    legacy, at, records = frame[3] == LEGACY_REPORTS, 5, []
-    for _ in range(frame[4]):
-        start = at + (9 if legacy else 24)
-        if start > len(frame) or start + frame[start - 1] + legacy > len(frame):
-            return None
-        end = start + frame[start - 1]
-        if legacy:
-            records.append((0, frame[at + 1], frame[at + 2 : at + 8], 0xFF, frame[end], frame[start:end]))
-        else:
-            records.append(
-                (frame[at], frame[at + 2], frame[at + 3 : at + 9], frame[at + 11], frame[at + 13], frame[start:end])
-            )
-        at = end + legacy
+    subevent, count = frame[REPORTS_AT - 2 : REPORTS_AT]
+    if subevent not in _READERS:
+        return None
+    at = REPORTS_AT
+    records = []
+    try:
+        for _ in range(count):
+            record, at = _READERS[subevent](frame, at)
+            records.append(record)
+    except struct.error:  # a report runs past the end
+        return None
     return records if at == len(frame) else None
+
+
+PROTOCOL = serial_protocol("hci", HciDecoder, usb_vendors=(0x1915, 0x2FE3))  # Nordic, Zephyr

@@ -1,18 +1,17 @@
-"""The decoder of each protocol that a site file can name."""
+"""The protocols that a site file can name."""
 
-from typing import Dict, Type
+import importlib
+from typing import Dict
 
-from blepos_edge.sources.protocols.hci import HciDecoder
-from blepos_edge.sources.protocols.silabs import SilabsDecoder
-from blepos_edge.sources.protocols.text import TextDecoder
-from blepos_edge.sources.protocols.ti_host_test import TiHostTestDecoder
-from blepos_edge.sources.protocols.ublox import UbloxDecoder
-from blepos_edge.sources.serial.decoder import Decoder
+from blepos_edge.sources.source import Protocol
 
-DECODERS: Dict[str, Type[Decoder]] = {
-    "ublox": UbloxDecoder,
-    "silabs": SilabsDecoder,
-    "ti-host-test": TiHostTestDecoder,
-    "hci": HciDecoder,
-    "text": TextDecoder,
-}
+MODULES = (  # in this folder; each declares a PROTOCOL
+    "ublox",
+    "silabs",
+    "ti_host_test",
+    "hci",
+    "text",
+)
+
+_declared = [importlib.import_module(f"{__package__}.{module}").PROTOCOL for module in MODULES]
+PROTOCOLS: Dict[str, Protocol] = {protocol.name: protocol for protocol in _declared}

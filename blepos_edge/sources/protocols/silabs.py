@@ -2,12 +2,13 @@
 
 import collections
 import struct
-from typing import Dict, List, Optional, Tuple
+from typing import Dict, List, NamedTuple, Tuple
 
 import numpy as np
 
 from blepos_edge.data.reports import AZIMUTH
 from blepos_edge.site import Receiver, TagList
+from blepos_edge.site.values import number, one_of
 from blepos_edge.sources.identity import identify, structures
 from blepos_edge.sources.protocols import music
 from blepos_edge.sources.serial.decoder import Decoded, Row, decoded
@@ -22,6 +23,7 @@ from blepos_edge.sources.serial.framed import (
     insist,
     rssi_alone,
 )
+from blepos_edge.sources.serial.source import serial_protocol
 
 RESPONSE, EVENT = 0x20, 0xA0  # a frame's first byte, without the top bits of its length
 MAX_PAYLOAD_BYTES = 300
@@ -31,7 +33,18 @@ BOOTED, ADVERTISEMENT, SYNC_CLOSED = 0xA00100, 0xA00502, 0xA04201
 SYNC_OPENED = (0xA05300, 0xA04200)  # from API 6, and before it
 PROPRIETARY_IQ, CONNECTIONLESS_IQ = 0xA04503, 0xA04501
 KNOWN_EVENTS = {BOOTED, ADVERTISEMENT, SYNC_CLOSED, PROPRIETARY_IQ, CONNECTIONLESS_IQ, *SYNC_OPENED}
-IQ_CHANNEL_AT = {PROPRIETARY_IQ: 14, CONNECTIONLESS_IQ: 8}  # RSSI follows it, and 7 bytes on is the samples' length
+
+# The frames' fields that are used, each with the four bytes of the frame's own header before it.
+RESPONSE_FRAME = struct.Struct("<4x H")  # status
+BOOTED_FRAME = struct.Struct("<4x H 16x")  # the API's version
+ADVERTISEMENT_HEADER = struct.Struct("<4x x 6s B 10x B 7x B")  # address, address type, set id, the data's length
+SYNC_OPENED_HEADER = struct.Struct("<4x 2s x 6s x")  # handle, address
+SYNC_CLOSED_FRAME = struct.Struct("<4x 2x 2s")  # handle
+IQ_HEADERS = {  # status, the sender's address or handle, channel, RSSI, the samples' length
+    PROPRIETARY_IQ: struct.Struct("<4x H 6s 2x B b 5x B"),
+    CONNECTIONLESS_IQ: struct.Struct("<4x H 2s B b 5x B"),
+}
+CHANNEL_COUNT = 40
 
 CTE_SERVICE = b"\x4a\x18"
 MAX_SYNCS = 64
@@ -52,18 +65,37 @@ RESETS = [
 SCAN = command("scan", 0x0503, b"\x01\x01")  # 1M PHY, generic discovery
 
 
+class Settings(NamedTuple):
+    """The protocol's own keys, with their defaults."""
+
+    board: str = "BRD4191A"
+    cte: str = "proprietary"
+    spacing_mm: float = 36.0  # Tuned (benchmarks/papers/music.py): the maker does not publish it.
+
+    @classmethod
+    def of(cls, receiver: Receiver) -> "Settings":
+        return cls(**{key: value for key, value in receiver.options.items() if key in cls._fields})
+
+
+class _Asked(NamedTuple):
+    """A tag that the board was asked to synchronise with."""
+
+    time_s: float
+    tag_id: bytes
+
+
 class SilabsDecoder(FramedDecoder):
     def __init__(self, receiver: Receiver, wanted: TagList) -> None:
         super().__init__(receiver, wanted)
-        self._array, self._spacing_mm = music.ARRAYS[receiver.board], receiver.spacing_mm
-        self._connectionless = receiver.cte == "connectionless"
+        settings = Settings.of(receiver)
+        self._array = music.ARRAYS[settings.board]
+        self._spacing_mm = settings.spacing_mm
+        self._connectionless = settings.cte == "connectionless"
         self._switching = bytes([1, 0, len(self._array.pattern)]) + self._array.pattern  # 1 us slots, every tone
         self._api = self._reset_count = 0
         self._packets: List[Tuple[int, int, bytes]] = []  # of this call: row, channel, samples
         self._chores: "collections.deque[Request]" = collections.deque(maxlen=2 * MAX_SYNCS)
-        self._asked: "collections.OrderedDict[bytes, Tuple[float, bytes]]" = (
-            collections.OrderedDict()
-        )  # by address: when, id
+        self._asked: "collections.OrderedDict[bytes, _Asked]" = collections.OrderedDict()  # by address
         self._synced: Dict[bytes, bytes] = {}  # ids by handle
 
     def start_up(self) -> Conversation:
@@ -104,27 +136,33 @@ class SilabsDecoder(FramedDecoder):
 
     def take_frame(self, frame: bytes, end: int, rows: List[Row]) -> bool:
         key, size = _key(frame, 0), len(frame)
-        if key in IQ_CHANNEL_AT:
+        if key in IQ_HEADERS:
             return self._take_iq(key, frame, end, rows)
-        if key == BOOTED:
-            if size != 22:
-                return False
-            self._api = frame[4] | frame[5] << 8
+        if key == BOOTED and size == BOOTED_FRAME.size:
+            (self._api,) = BOOTED_FRAME.unpack(frame)
             if self.awaits(BOOTED):
                 self.answered(BOOTED, 0)
             else:
                 self.restart("it restarted, and is being started again")
-        elif key == ADVERTISEMENT and size > 30 and size == 31 + frame[30]:
-            self._follow(frame[5:11], frame[11], frame[22], frame[31:])
-        elif key in SYNC_OPENED and size >= 14:
-            if frame[7:13] in self._asked and len(self._synced) < MAX_SYNCS:
-                self._synced[frame[4:6]] = self._asked[frame[7:13]][1]
-                self._ask(command("sample a tag's tones", 0x4503, frame[4:6] + self._switching))
-        elif key == SYNC_CLOSED and size == 8:
-            lost = self._synced.pop(frame[6:8], None)
-            self._asked = collections.OrderedDict(item for item in self._asked.items() if item[1][1] != lost)
-        elif key >> 16 == RESPONSE and size >= 6:
-            self.answered(key, frame[4] | frame[5] << 8)
+        elif key == ADVERTISEMENT and size >= ADVERTISEMENT_HEADER.size:
+            address, address_type, set_id, data_size = ADVERTISEMENT_HEADER.unpack_from(frame)
+            data = frame[ADVERTISEMENT_HEADER.size :]
+            if len(data) != data_size:
+                return False
+            self._follow(address, address_type, set_id, data)
+        elif key in SYNC_OPENED and size >= SYNC_OPENED_HEADER.size:
+            handle, address = SYNC_OPENED_HEADER.unpack_from(frame)
+            if address in self._asked and len(self._synced) < MAX_SYNCS:
+                self._synced[handle] = self._asked[address].tag_id
+                self._ask(command("sample a tag's tones", 0x4503, handle + self._switching))
+        elif key == SYNC_CLOSED and size == SYNC_CLOSED_FRAME.size:
+            (handle,) = SYNC_CLOSED_FRAME.unpack(frame)
+            lost = self._synced.pop(handle, None)
+            for address in [address for address, asked in self._asked.items() if asked.tag_id == lost]:
+                del self._asked[address]
+        elif key >> 16 == RESPONSE and size >= RESPONSE_FRAME.size:
+            (status,) = RESPONSE_FRAME.unpack_from(frame)
+            self.answered(key, status)
         else:
             return key >> 16 == EVENT and key not in KNOWN_EVENTS
         return True
@@ -144,17 +182,20 @@ class SilabsDecoder(FramedDecoder):
         music.estimate(np.frombuffer(bytes(2 * music.SAMPLE_COUNT), np.int8)[None], np.zeros(1), self._array, 1.0)
 
     def _take_iq(self, key: int, frame: bytes, end: int, rows: List[Row]) -> bool:
-        at = IQ_CHANNEL_AT[key]
-        if len(frame) < at + 8 or len(frame) != at + 8 + frame[at + 7]:
+        header = IQ_HEADERS[key]
+        if len(frame) < header.size:
             return False
-        tag_id: Optional[bytes] = (
-            frame[6:12][::-1].hex().encode() if key == PROPRIETARY_IQ else self._synced.get(frame[6:8])
-        )
-        failed = frame[4:6] != b"\0\0"
-        if tag_id and not failed:
-            rows.append((end, tag_id, rssi_alone(frame[at + 1])))
-        if tag_id and not failed and frame[at + 7] >= 2 * music.SAMPLE_COUNT and frame[at] < 40:
-            self._packets.append((len(rows) - 1, frame[at], frame[at + 8 : at + 8 + 2 * music.SAMPLE_COUNT]))
+        status, sender, channel, rssi_dbm, sample_bytes = header.unpack_from(frame)
+        samples = frame[header.size :]
+        if len(samples) != sample_bytes:
+            return False
+        tag_id = sender[::-1].hex().encode() if key == PROPRIETARY_IQ else self._synced.get(sender)
+        if not tag_id or status:
+            self.poor_packet_count += 1
+            return True
+        rows.append((end, tag_id, rssi_alone(rssi_dbm)))
+        if sample_bytes >= 2 * music.SAMPLE_COUNT and channel < CHANNEL_COUNT:
+            self._packets.append((len(rows) - 1, channel, samples[: 2 * music.SAMPLE_COUNT]))
         else:
             self.poor_packet_count += 1
         return True
@@ -169,10 +210,10 @@ class SilabsDecoder(FramedDecoder):
         ):
             return
         tag_id = identify(address, advertisement, self.wanted)
-        asked_s = self._asked.get(address, (-np.inf,))[0]
+        asked_s = self._asked[address].time_s if address in self._asked else -np.inf
         if self.wanted.find(tag_id) and tag_id not in self._synced.values() and self.now_s - asked_s > SYNC_RETRY_S:
             self._asked.pop(address, None)
-            self._asked[address] = (self.now_s, tag_id)
+            self._asked[address] = _Asked(self.now_s, tag_id)
             if len(self._asked) > MAX_SYNCS:
                 self._asked.popitem(last=False)
             self._ask(
@@ -186,3 +227,17 @@ class SilabsDecoder(FramedDecoder):
 
 def _key(buffer: bytes, at: int) -> int:
     return (buffer[at] & 0xF8) << 16 | buffer[at + 2] << 8 | buffer[at + 3]
+
+
+PROTOCOL = serial_protocol(
+    "silabs",
+    SilabsDecoder,
+    keys={
+        "board": one_of(tuple(music.ARRAYS)),
+        "cte": one_of(("proprietary", "connectionless")),
+        "spacing_mm": number(20, 60),
+    },
+    angles=("polar",),
+    idle_hint="The tags must send a constant tone of the kind that the key cte names",
+    usb_vendors=(0x1366,),  # SEGGER
+)

@@ -3,7 +3,9 @@
 import math
 
 from blepos_edge.data.reports import canonical_id
+from blepos_edge.site.layout import ANGLE_CONVENTIONS
 from blepos_edge.sources.serial.decoder import Decoded, LineDecoder, decoded
+from blepos_edge.sources.serial.source import serial_protocol
 
 
 class TextDecoder(LineDecoder):
@@ -29,3 +31,6 @@ class TextDecoder(LineDecoder):
             rows.append((end, ids[spelling], (rssi, azimuth, elevation)))
         self.frame_count += len(rows)
         return decoded(rows)
+
+
+PROTOCOL = serial_protocol("text", TextDecoder, angles=ANGLE_CONVENTIONS, gives_any_id=True)

@@ -3,15 +3,17 @@
 import struct
 from typing import List
 
-from blepos_edge.sources.protocols.hci import H4Decoder, command
+from blepos_edge.sources.protocols.hci import H4Decoder, Record, command
 from blepos_edge.sources.serial.decoder import Row
 from blepos_edge.sources.serial.framed import RESET_LIMIT_S, Conversation, Request, insist
+from blepos_edge.sources.serial.source import serial_protocol
 
 VENDOR_EVENT = 0xFF
 RESET_DONE, DEVICE_READY, SCAN_EVENT, COMMAND_STATUS = 0x041D, 0x0600, 0x0613, 0x067F
 SCAN_ENDED, ADVERTISEMENT = 0x00020000, 0x00400000  # kinds of SCAN_EVENT
 ALREADY_SCANNING = 0x11  # a status
-REPORT_HEADER_BYTES = 34
+# An advertisement's frame up to its data: type bits, address type, address, set id, RSSI and the data's length.
+REPORT_HEADER = struct.Struct("<10x B B 6s 2x B x b 9x H")
 
 RESET = command("reset", 0xFC1D, "00")._replace(answer=RESET_DONE, limit_s=RESET_LIMIT_S)
 BOOT_PAUSE = Request("boot", b"", None, 0.3)  # in case the answer was sent before the chip restarted
@@ -59,9 +61,16 @@ class TiHostTestDecoder(H4Decoder):
     def _take_scan_event(self, frame: bytes, end: int, rows: List[Row]) -> bool:
         kind = int.from_bytes(frame[6:10], "little")
         if kind == ADVERTISEMENT:
-            if len(frame) != REPORT_HEADER_BYTES + int.from_bytes(frame[32:34], "little"):
+            if len(frame) < REPORT_HEADER.size:
                 return False
-            self.take_record((frame[10], frame[11], frame[12:18], frame[20], frame[22], frame[34:]), end, rows)
+            type_bits, address_type, address, set_id, rssi, data_size = REPORT_HEADER.unpack_from(frame)
+            data = frame[REPORT_HEADER.size :]
+            if len(data) != data_size:
+                return False
+            self.take_record(Record(type_bits, address_type, address, set_id, rssi, data), end, rows)
         elif kind == SCAN_ENDED and self.started:
             self.restart("its scan ended, and is being started again")
         return kind == ADVERTISEMENT or len(frame) <= 16
+
+
+PROTOCOL = serial_protocol("ti-host-test", TiHostTestDecoder, usb_vendors=(0x0451,))  # Texas Instruments

@@ -12,7 +12,9 @@ import numpy as np
 from blepos_edge.base.jit import kernel
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, MAX_ID_LENGTH, RSSI, TAG_ID
 from blepos_edge.site import Receiver, TagList
+from blepos_edge.site.values import label
 from blepos_edge.sources.serial.decoder import Decoded, LineDecoder
+from blepos_edge.sources.serial.source import serial_protocol
 
 PROBE_AFTER_S = 3.0
 
@@ -22,6 +24,8 @@ _SHORTEST_EVENT = len('+UUDF:000000000000,0,0,0,0,0,"","",0\n')
 _OTHER_LINE = re.compile(rb"OK|ERROR|AT[ -~]*|\+STARTUP|\+UUDFP:[ -~]*")  # what a board sends besides reports
 _NEWLINE, _COMMA, _QUOTE, _MINUS, _ZERO, _NINE, _LOWER_A, _LOWER_F = b'\n,"-09af'
 _CASE_BIT = 0x20
+# The fields of an event after the tag.
+_RSSI, _AZIMUTH, _ELEVATION, _SECOND_RSSI, _CHANNEL, _ANCHOR_TEXT, _USER_TEXT, _CLOCK_MS = range(8)
 
 
 class UbloxDecoder(LineDecoder):
@@ -90,7 +94,7 @@ def _event(data: np.ndarray, at: int, tag_id: np.ndarray, fields: np.ndarray) ->
         if data[at] != _COMMA:
             return -1
         at += 1
-        if field == 5 or field == 6:  # quoted text, which may hold commas
+        if field == _ANCHOR_TEXT or field == _USER_TEXT:  # quoted text, which may hold commas
             if data[at] != _QUOTE:
                 return -1
             at += 1
@@ -110,12 +114,11 @@ def _event(data: np.ndarray, at: int, tag_id: np.ndarray, fields: np.ndarray) ->
 def _parse(data: np.ndarray, max_line_bytes: int) -> Tuple[np.ndarray, ...]:
     """The ends, ids, measurements and clocks of the events, and the start and stop of every other line with text."""
     most = len(data) // _SHORTEST_EVENT + 1
-    ends, ids, measured = (
-        np.empty(most, np.int64),
-        np.zeros((most, MAX_ID_LENGTH), np.uint8),
-        np.empty((most, 3), np.float32),
-    )
-    others, fields = np.empty((len(data) // 2 + 1, 2), np.int32), np.empty(8, np.int64)
+    ends = np.empty(most, np.int64)
+    ids = np.zeros((most, MAX_ID_LENGTH), np.uint8)
+    measured = np.empty((most, 3), np.float32)
+    others = np.empty((len(data) // 2 + 1, 2), np.int32)
+    fields = np.empty(_CLOCK_MS + 1, np.int64)
     clock_s = np.empty(most)
     start = count = other_count = 0
     while start < len(data):
@@ -127,13 +130,26 @@ def _parse(data: np.ndarray, max_line_bytes: int) -> Tuple[np.ndarray, ...]:
         while data[stop] != _NEWLINE:
             stop += 1
         if after >= 0 and stop - start <= max_line_bytes:
-            both_polarisations = fields[0] < 0 and fields[3] < 0
-            measured[count, RSSI] = (fields[0] + fields[3]) / 2 if both_polarisations else fields[0]
-            measured[count, AZIMUTH], measured[count, ELEVATION], ends[count] = fields[1], fields[2], stop + 1
-            clock_s[count] = fields[7] / 1000
+            both_polarisations = fields[_RSSI] < 0 and fields[_SECOND_RSSI] < 0
+            measured[count, RSSI] = (fields[_RSSI] + fields[_SECOND_RSSI]) / 2 if both_polarisations else fields[_RSSI]
+            measured[count, AZIMUTH] = fields[_AZIMUTH]
+            measured[count, ELEVATION] = fields[_ELEVATION]
+            clock_s[count] = fields[_CLOCK_MS] / 1000
+            ends[count] = stop + 1
             count += 1
         else:
             others[other_count, 0], others[other_count, 1] = start, stop
             other_count += 1
         start = stop + 1
     return ends[:count], ids[:count], measured[:count], clock_s[:count], others[:other_count]
+
+
+PROTOCOL = serial_protocol(
+    "ublox",
+    UbloxDecoder,
+    keys={"board_id": label},
+    angles=("direct", "spherical"),
+    idle_hint="It hears only tags in the namespace NINA-B4TAG unless AT+UDFFILT says otherwise, "
+    "and firmware 2 needs tags with firmware 2",
+    usb_vendors=(0x0403, 0x1546),  # FTDI, u-blox
+)

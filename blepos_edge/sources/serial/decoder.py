@@ -36,11 +36,12 @@ class Decoder(abc.ABC):
     flow_control = False
 
     def __init__(self, receiver: Receiver, wanted: TagList) -> None:
-        """wanted: the ids to prefer, where a sender has several."""
+        """wanted: the ids to prefer, where a sender has several. Its protocol's own keys are in `receiver.options`."""
         self.wanted = wanted
         self.started = True  # False until a board that needs a start-up sequence has been through it
         self.problem: Optional[str] = None  # what is wrong with the board, with the remedy
         self.board_id: Optional[str] = None  # what the board last called itself, if its frames say
+        # These three are totals.
         self.frame_count = 0  # well-formed frames, with or without a report
         self.bad_byte_count = 0
         self.poor_packet_count = 0  # packets whose samples gave no angles

@@ -150,9 +150,5 @@ class FramedDecoder(Decoder):
                 raise Refusal("it had stopped scanning, and is being started again")
 
 
-def signed(byte: int) -> int:
-    return byte - 256 if byte > 127 else byte
-
-
-def rssi_alone(byte: int) -> Tuple[float, float, float]:
-    return signed(byte), math.nan, math.nan
+def rssi_alone(rssi_dbm: int) -> Tuple[float, float, float]:
+    return rssi_dbm, math.nan, math.nan

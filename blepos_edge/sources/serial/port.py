@@ -113,7 +113,9 @@ class Port:
         while not parts or (len(parts[-1]) >= _TTY_BUFFER_BYTES and len(parts) < 16):
             count = _libc.read(self.fd, self._buffer, len(self._buffer))
             if count <= 0:
-                if ctypes.get_errno() != errno.EAGAIN if count else not parts:  # readable but empty is a hang-up too
+                failed = count < 0 and ctypes.get_errno() != errno.EAGAIN
+                at_its_end = count == 0 and not parts  # poll found it readable, and yet it has nothing
+                if failed or at_its_end:
                     self.hang_up("it went away. Check the cable")
                 break
             parts.append(self._buffer[:count])  # type: ignore[arg-type]

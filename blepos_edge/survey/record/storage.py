@@ -3,18 +3,17 @@
 import collections
 import contextlib
 import gzip
-import io
 import logging
 import os
 import shutil
 import zlib
 from pathlib import Path
-from typing import IO, Any, Callable, Deque, Iterator, Optional, Sequence
+from typing import Any, Callable, Deque, Iterator, Optional, Sequence
 
 from blepos_edge.base.errors import UserError
 from blepos_edge.base.files import free_name_beside, replacing
 from blepos_edge.data.recording import Recording
-from blepos_edge.data.recording_format import COLUMNS, CUT_CONTEXT_ROWS, HEADER, is_compressed, seems_cut
+from blepos_edge.data.recording_format import COLUMNS, CUT_CONTEXT_ROWS, HEADER, as_text, is_compressed, seems_cut
 from blepos_edge.data.recording_reader import load_recording
 
 log = logging.getLogger(__name__)
@@ -122,8 +121,7 @@ class RecordingFile:
         try:
             with open(os.dup(self._file.fileno()), "rb") as raw:
                 raw.seek(start)
-                packed: IO[bytes] = gzip.GzipFile(fileobj=raw) if is_compressed(self.path) else raw  # type: ignore
-                yield from io.TextIOWrapper(packed, encoding="utf-8-sig", newline="")
+                yield from as_text(raw, self.path)
         except EOFError:
             yield ""
         except (OSError, UnicodeDecodeError, zlib.error) as error:

@@ -1,0 +1,122 @@
+"""The tracker: each tag's fixes go through its IMM estimator, and come out as a place, a velocity and an accuracy."""
+
+import math
+from typing import NamedTuple, Tuple
+
+import numpy as np
+
+from blepos_edge.base.jit import kernel
+from blepos_edge.positioning.fixes import COV_XY, LAG_S, VAR_X, VAR_Y
+from blepos_edge.positioning.slots import TagSlots
+from blepos_edge.positioning.tracking.imm import MOVING, STILL, correct_modes, predict_modes, start
+from blepos_edge.positioning.tracking.kalman import VELOCITY
+from blepos_edge.positioning.window import LOST_S, Window
+from blepos_edge.site.outline import confine
+
+# Physical: the radius that holds 95 % of a Gaussian, over the root of its covariance's trace, is 1.73 if it is round
+# and 1.96 if it is flat.
+RADIUS_95 = 1.8
+VELOCITY_S = 0.7  # Specified in docs/mqtt.md: the time over which the published velocity is averaged.
+# These two are tuned by hand, with benchmarks/accuracy.py.
+SPEED_SHARE = 0.4  # The standard deviation of each component of velocity, as a share of the tag's top speed.
+LAG_UNCERTAINTY = 4.0  # Receivers smooth by unknown amounts, so the true lag may be this many times a fix's.
+
+SHORTEST_STEP_S = 1e-3  # keeps divisions by dt finite
+
+
+class Tracks(NamedTuple):
+    """A row for each tag of a window."""
+
+    place_m: np.ndarray  # (tags, 2), inside the outline
+    velocity_m_s: np.ndarray  # (tags, 2)
+    covariance_m2: np.ndarray  # (tags, 2, 2); the root of its trace is accuracy_m / RADIUS_95
+    accuracy_m: np.ndarray
+
+
+class _Estimates(NamedTuple):
+    """A row for each slot."""
+
+    x: np.ndarray  # (slots, modes, 4)
+    p: np.ndarray  # (slots, modes, 4, 4)
+    moving: np.ndarray  # the probability of the moving mode
+    place_m: np.ndarray  # (slots, 2), the modes' weighted mean after the last fix
+    velocity_m_s: np.ndarray  # (slots, 2), as last published
+    max_speed_m_s: np.ndarray
+
+
+class _Bounds(NamedTuple):
+    outline_m: np.ndarray
+    widest_m: float  # a radius that holds all of the site from anywhere in it
+
+
+class Tracker:
+    def __init__(self, tags: TagSlots, outline_m: np.ndarray, widest_m: float) -> None:
+        self._bounds = _Bounds(outline_m, widest_m)
+        self._estimates = _Estimates(
+            x=np.zeros((tags.capacity, 2, 4)),
+            p=np.zeros((tags.capacity, 2, 4, 4)),
+            moving=np.zeros(tags.capacity),
+            place_m=np.zeros((tags.capacity, 2)),
+            velocity_m_s=np.zeros((tags.capacity, 2)),
+            max_speed_m_s=tags.max_speed_m_s,
+        )
+
+    def update(self, window: Window, fixes: np.ndarray) -> Tracks:
+        return Tracks(*_track(window.slots, window.elapsed_s, fixes, self._estimates, self._bounds))
+
+
+@kernel
+def _track(
+    slots: np.ndarray, elapsed_s: np.ndarray, fixes: np.ndarray, estimates: _Estimates, bounds: _Bounds
+) -> Tuple[np.ndarray, ...]:
+    """The fields of Tracks. Updates the estimates of the window's tags."""
+    place_m = np.empty((len(slots), 2))
+    velocity_m_s = np.empty((len(slots), 2))
+    covariance_m2 = np.empty((len(slots), 2, 2))
+    for row in range(len(slots)):
+        slot = slots[row]
+        fix = fixes[row]
+        x = estimates.x[slot]
+        p = estimates.p[slot]
+        dt = max(elapsed_s[row], SHORTEST_STEP_S)
+        speed_sd_m_s = SPEED_SHARE * estimates.max_speed_m_s[slot]
+        if dt > LOST_S:
+            moving = start(x, p, fix, speed_sd_m_s)
+        else:
+            moving = predict_modes(x, p, estimates.moving[slot], dt, speed_sd_m_s)
+            moving = correct_modes(x, p, moving, dt, fix)
+        estimates.moving[slot] = moving
+
+        for axis in range(2):
+            combined_m = x[STILL, axis] + moving * (x[MOVING, axis] - x[STILL, axis])
+            place_m[row, axis] = combined_m + fix[LAG_S] * moving * x[MOVING, VELOCITY + axis]  # makes up for the lag
+            # The filter's own velocity is drawn towards zero by design, so the one to publish is the track's slope.
+            slope_m_s = (combined_m - estimates.place_m[slot, axis]) / dt
+            smoothed_m_s = estimates.velocity_m_s[slot, axis]
+            smoothed_m_s -= math.expm1(-dt / VELOCITY_S) * (slope_m_s - smoothed_m_s)
+            velocity_m_s[row, axis] = 0.0 if dt > LOST_S else smoothed_m_s
+            estimates.place_m[slot, axis] = combined_m
+            estimates.velocity_m_s[slot, axis] = velocity_m_s[row, axis]
+
+        # P shrinks as fixes add up, but a reflection's bias stays. So the covariance to publish is the fix's.
+        lag_m = LAG_UNCERTAINTY * fix[LAG_S] * moving * speed_sd_m_s
+        covariance_m2[row, 0, 0] = fix[VAR_X] + lag_m**2 / 2
+        covariance_m2[row, 0, 1] = fix[COV_XY]
+        covariance_m2[row, 1, 0] = fix[COV_XY]
+        covariance_m2[row, 1, 1] = fix[VAR_Y] + lag_m**2 / 2
+    accuracy_m = _keep_inside(place_m, covariance_m2, bounds)
+    return place_m, velocity_m_s, covariance_m2, accuracy_m
+
+
+@kernel
+def _keep_inside(place_m: np.ndarray, covariance_m2: np.ndarray, bounds: _Bounds) -> np.ndarray:
+    """Move each place into the outline, and scale its covariance to still reach where it was. Returns the radii."""
+    moved_m = confine(bounds.outline_m, place_m)
+    accuracy_m = np.empty(len(place_m))
+    for row in range(len(place_m)):
+        radius_m = RADIUS_95 * math.sqrt(covariance_m2[row, 0, 0] + covariance_m2[row, 1, 1])
+        accuracy_m[row] = min(radius_m + moved_m[row], bounds.widest_m)
+        for i in range(2):
+            for j in range(2):
+                covariance_m2[row, i, j] *= (accuracy_m[row] / radius_m) ** 2
+    return accuracy_m

@@ -1,0 +1,63 @@
+"""The seam for reports: what a source is, and what a protocol declares."""
+
+import abc
+from typing import Any, List, Mapping, NamedTuple, Sequence, Tuple, Type
+
+from blepos_edge.data.health import Drops, Finding, ReceiverHealth
+from blepos_edge.data.reports import Reports
+from blepos_edge.site.values import Keys
+from blepos_edge.sources.listener import Listener
+
+
+class Protocol(NamedTuple):
+    """All that the rest of the program knows of one value of a receiver's `protocol`."""
+
+    name: str
+    source: Type["Source"]  # one of these serves all the site's receivers whose protocols name it
+    keys: Keys  # that its [[receiver]] may have, besides protocol, anchor, tag and use
+    angles: Tuple[str, ...] = ()  # the conventions that its angles can follow, the usual one first
+    idle_hint: str = "Switch a tag on nearby"  # for `doctor`, when a receiver works and hears nothing
+    usb_vendors: Tuple[int, ...] = ()  # by which `doctor` guesses a port's protocol
+    gives_any_id: bool = False  # whether a sender's id can be any text, and not only an address or a beacon's id
+    decoder: Any = None  # whatever its source needs to read it
+
+
+class Source(abc.ABC):
+    """Brings some receivers' reports to the hub. It takes up nothing outside the process until `start`.
+
+    No call after that may wait, since the daemon makes them once a window. Lists are in the order of `listeners`.
+    """
+
+    read_gap_s = 0.0  # the longest that input lay unread, in the time that the last `collect` covered
+
+    @abc.abstractmethod
+    def __init__(self, listeners: Sequence[Listener], protocols: Mapping[str, Protocol]) -> None:
+        """Compile what needs compiling. Raises UserError for what no retry would mend."""
+
+    @abc.abstractmethod
+    def start(self) -> None:
+        """Begin to listen, and go on trying wherever that fails."""
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Stop listening."""
+
+    @abc.abstractmethod
+    def collect(self) -> Reports:
+        """The reports since the last call, in any order, each stamped with its arrival on the monotonic clock."""
+
+    @abc.abstractmethod
+    def states(self) -> List[str]:
+        """Each receiver's state as of the last `collect`. It is asked for every window."""
+
+    @abc.abstractmethod
+    def health(self) -> List[ReceiverHealth]:
+        """Each receiver's entry in `health`."""
+
+    @abc.abstractmethod
+    def drops(self) -> Drops:
+        """The totals of what never became a report."""
+
+    @abc.abstractmethod
+    def examine(self) -> List[Finding]:
+        """What `doctor` says of the receivers, after it has listened for some seconds."""
