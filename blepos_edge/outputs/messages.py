@@ -4,8 +4,6 @@ import functools
 import json
 from typing import List
 
-import numpy as np
-
 from blepos_edge.data.positions import Positions, State
 from blepos_edge.site import Site
 
@@ -19,11 +17,16 @@ _as_json = functools.lru_cache(maxsize=1024)(json.dumps)
 
 def position_payloads(site: Site, positions: Positions, epoch_s: float = 0.0) -> List[str]:
     """One JSON object for each position. `epoch_s` is added to their times."""
-    numbers = np.vstack(
-        [positions.time_s + epoch_s, positions.place_m.T, positions.accuracy_m, positions.velocity_m_s.T]
+    rows = zip(
+        positions.tag,
+        (positions.time_s + epoch_s).tolist(),
+        *positions.place_m.T.tolist(),
+        positions.accuracy_m.tolist(),
+        *positions.velocity_m_s.T.tolist(),
+        positions.anchor_count.tolist(),
+        map(_as_json, positions.zone),
+        positions.method,
     )
-    zones = map(_as_json, positions.zone)
-    rows = zip(positions.tag, *numbers.tolist(), positions.anchor_count.tolist(), zones, positions.method)
     return list(map(_POSITION.replace("SITE", site.name).__mod__, rows))
 
 

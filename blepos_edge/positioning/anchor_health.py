@@ -10,6 +10,7 @@ from typing import Dict, List, NamedTuple, Optional, Set, Tuple
 
 import numpy as np
 
+from blepos_edge.base.jit import kernel
 from blepos_edge.data.health import AnchorStatus
 from blepos_edge.data.reports import RSSI
 from blepos_edge.positioning.raim import FadingParity, Parity, parity
@@ -87,15 +88,17 @@ class AnchorHealth:
             self._span_s = 0.0
             self._review()
 
+    def warm_up(self, reports: SlottedReports) -> None:
+        _copy_measurements(reports, reports.slot, 0, np.empty((0, self._anchor_count, 3)))
+
     def statuses(self) -> List[AnchorStatus]:
         return [AnchorStatus(anchor.id, self._problem(index)) for index, anchor in enumerate(self._calibration.anchors)]
 
     def _sample(self, reports: SlottedReports, window: Window, places_m: np.ndarray) -> _Sightings:
         self._first_row = (self._first_row + TAGS_PER_SAMPLE) % max(len(places_m) - TAGS_PER_SAMPLE + 1, 1)
         rows = slice(self._first_row, self._first_row + TAGS_PER_SAMPLE)
-        theirs = (window.rows >= rows.start) & (window.rows < rows.stop)
         measured = np.full((len(places_m[rows]), self._anchor_count, 3), np.nan)
-        measured[window.rows[theirs] - rows.start, reports.anchor[theirs]] = reports.measured[theirs]
+        _copy_measurements(reports, window.rows, self._first_row, measured)
         return _Sightings(places_m[rows], self._tags.height_m[window.slots[rows]], measured)
 
     def _parity(self, sightings: _Sightings) -> Parity:
@@ -173,3 +176,13 @@ class AnchorHealth:
             return None
         remedy = "Check how it hangs and what is in front of it, or run `blepos calibrate`"
         return f"{' and '.join(findings)} from what the others imply, so that is set aside. {remedy}"
+
+
+@kernel
+def _copy_measurements(reports: SlottedReports, rows: np.ndarray, first_row: int, measured: np.ndarray) -> None:
+    """Fill in `measured`, (tags, anchors, 3), for the window's rows from `first_row` on. The last report wins."""
+    for report in range(len(rows)):
+        row = rows[report] - first_row
+        if 0 <= row < len(measured):
+            for kind in range(3):
+                measured[row, reports.anchor[report], kind] = reports.measured[report, kind]

@@ -89,7 +89,9 @@ class Pipeline:
         count = len(self.site.anchors)
         spare_slot = np.full(count, self._tags.capacity - 1)
         reports = make_reports(np.zeros(count), b"", range(count), [[-60, math.nan, math.nan]] * count)
-        self._locate(self._history.add(SlottedReports.of(reports, spare_slot)))
+        slotted = SlottedReports.of(reports, spare_slot)
+        self._locate(self._history.add(slotted))
+        self._anchor_health.warm_up(slotted)
         self._history.forget(spare_slot)
         Presence(self._tags, self._history, self._zones, 1.0).changes(0.0, listening=False)
 

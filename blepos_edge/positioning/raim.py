@@ -70,7 +70,12 @@ class FadingParity:
 
     def fit(self, suspects: List[int]) -> BiasFit:
         """<M> is corrected for a memory that is still filling, and <M r> is not. So a bias builds up from 0."""
-        projection = self._projection / self._filled + RIDGE * np.eye(len(self._residual))
-        biases = np.linalg.solve(projection[np.ix_(suspects, suspects)], self._residual[suspects])
-        unexplained = self._residual - biases @ projection[suspects]
-        return BiasFit(biases, statistics=abs(unexplained) / np.sqrt(projection.diagonal()))
+        diagonal = self._projection.diagonal() / self._filled + RIDGE
+        biases: np.ndarray = np.empty(0)
+        unexplained = self._residual
+        if suspects:
+            rows = self._projection[suspects] / self._filled  # <M>_K
+            rows[range(len(suspects)), suspects] += RIDGE
+            biases = np.linalg.solve(rows[:, suspects], self._residual[suspects])
+            unexplained = self._residual - biases @ rows
+        return BiasFit(biases, statistics=abs(unexplained) / np.sqrt(diagonal))
