@@ -1,4 +1,10 @@
-"""Fixes: what every method hands to the tracker, as a float64 array with a row for each tag of a window."""
+"""Fixes: what every method hands to the tracker, as a float64 array with a row for each tag of a window.
+
+A fix's covariance C is that of all the fixes over the correlation time T together, which is the error that tracking
+leaves. So C is what gets published, and one fix that stands for the time dt has the measurement noise R = C T / dt.
+"""
+
+LONGEST_FIX_S = 1.0  # Tuned (benchmarks/accuracy.py): the most that dt counts for. A fix gains nothing from a silence.
 
 X, Y = 0, 1  # metres
 VAR_X, COV_XY, VAR_Y = 2, 3, 4  # the covariance of the error that is left after tracking, in square metres

@@ -93,7 +93,10 @@ class Pipeline:
         self._locate(self._history.add(slotted))
         self._anchor_health.warm_up(slotted)
         self._history.forget(spare_slot)
-        Presence(self._tags, self._history, self._zones, 1.0).changes(0.0, listening=False)
+        spare_presence = Presence(
+            self._tags, self._history, self._zones, absent_after_s=1.0
+        )  # ours must tell nothing yet
+        spare_presence.changes(0.0, listening=False)
 
     def close(self) -> None:
         if self._model:

@@ -14,6 +14,7 @@ from blepos_edge.site import Anchor, Site
 from blepos_edge.survey.examples import Examples
 from blepos_edge.survey.spots import even_chances, spot_numbers
 
+# These are tuned with benchmarks/accuracy.py.
 SAMPLE_SIZE = 3000  # windows, drawn evenly over the surveyed places
 MIN_SPOTS = 5  # from fewer places, a crooked anchor cannot be told from a reflection
 SPOT_M = 1.0  # errors at places this far apart count as independent
@@ -99,9 +100,8 @@ def _fit_path_loss(anchor: Anchor, sample: _Sample) -> Anchor:
     return fitted._replace(rssi_noise_db=sample.noise(fitted)[0])
 
 
-_ANGLE_SCALE = (
-    np.array([radio.AZIMUTH_NOISE_DEG, radio.ELEVATION_NOISE_DEG]) / 2
-)  # of the errors that are no reflections
+# The scale of the errors that are no reflections.
+_ANGLE_SCALE = np.array([radio.AZIMUTH_NOISE_DEG, radio.ELEVATION_NOISE_DEG]) / 2
 
 
 def _refine(start: Anchor, sample: _Sample) -> Tuple[float, Anchor]:

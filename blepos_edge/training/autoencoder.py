@@ -21,7 +21,7 @@ from blepos_edge.training.episodes import SIDE_BY_SIDE, Episodes
 from blepos_edge.training.radio_map import fit_radio_map
 from blepos_edge.training.trainer import Trainer
 
-# What is not said to be the paper's is tuned by hand, with benchmarks/papers/autoencoder.py.
+# What is not said to be the paper's is tuned with benchmarks/papers/autoencoder.py.
 CHANNELS, LATENT, DENSE = 8, 8, 256  # the paper gives no widths
 SYNTHETIC_WINDOWS = 100_000
 NOISE_SD = 0.25  # on the 0 to 1 scale; the paper gives neither this nor the mean, which is taken as 0

@@ -23,7 +23,7 @@ from blepos_edge.training.variation import copies_wanted, vary
 
 CHANNELS, WIDTH, HEADS, FEEDFORWARD, DENSE = (4, 8, 12), 32, 4, 64, 128  # Specified: the paper's Table 1.
 
-# The rest are tuned by hand, with benchmarks/papers/cnn_attention.py.
+# The rest are tuned with benchmarks/papers/cnn_attention.py.
 MAX_SIDE = 16  # longer vectors are projected to this length, or the outer product would cost more than it gives
 STEPS, BATCH_SIZE = 3000, 64
 LEARNING_RATE = 0.002  # at the paper's 0.01, training often stalls

@@ -20,7 +20,7 @@ from blepos_edge.training.radio_map import RadioMap
 from blepos_edge.training.variation import OVER_MONTHS
 from blepos_edge.training.walkers import WAYPOINTS, Walkers
 
-# Besides the limit on memory, these are tuned by hand, with benchmarks/accuracy.py.
+# Besides the limit on memory, these are tuned with benchmarks/accuracy.py.
 EPISODE_S, EPISODE_WINDOWS = 25.0, (40, 150)  # long enough to fill the slowest mean, within these counts
 SIDE_BY_SIDE, EXAMPLES_PER_EPISODE = 2000, 10
 MAX_INPUT_VALUES = 1.5e8  # 600 MB of examples; a site with many anchors gets fewer episodes
@@ -44,26 +44,61 @@ class Step(NamedTuple):
     moving: np.ndarray  # (episodes,)
 
 
+def _speeds_m_s(survey: Examples) -> np.ndarray:
+    """The speed of the survey's tag in each window, from its truth over about two seconds."""
+    clock_s = survey.time_s + 1e6 * survey.stretch  # one rising time, with the stretches far apart
+    before = clock_s.searchsorted(clock_s - 1.1)
+    after = clock_s.searchsorted(clock_s + 1.1) - 1
+    moved_m = np.linalg.norm(survey.truth_m[after] - survey.truth_m[before], axis=1)
+    return moved_m / (clock_s[after] - clock_s[before] + 1e-9)
+
+
+def _lag_windows(radio_map: RadioMap) -> float:
+    """Anchors that smooth their angles lag behind the tag, and show it by the correlation of their noise.
+
+    A first-order low-pass filter whose output has the correlation r from one window to the next lags by r / (1 - r).
+    """
+    angles = radio_map.noise[..., AZIMUTH:].clip(-25, 25)
+    products = angles[1:] * angles[:-1]
+    squares = angles[1:][~np.isnan(products)] ** 2
+    correlation = np.clip(np.nansum(products) / (np.sum(squares) + 1e-9), 0, 0.99)
+    return min(correlation / (1 - correlation), MAX_LAG_WINDOWS)
+
+
+class _MapErrors:
+    """For each episode, the error of the map's field and of its nugget, as Gauss-Markov processes of unit variance."""
+
+    def __init__(self, shape: Tuple[int, ...], rng: np.random.Generator) -> None:
+        self._count = shape[0]
+        self._rng = rng
+        self._pool = rng.standard_normal((2, 3 * self._count) + shape[1:], np.float32)  # slices stand in for draws
+        self._errors = self._pool[:, : self._count].copy()
+
+    def advance(self, step_s: np.ndarray, speeds_m_s: np.ndarray) -> np.ndarray:
+        """The two errors, (2, episodes, anchors, 3), after e <- k e + sqrt(1 - k^2) n."""
+        kept = np.exp(-step_s * (speeds_m_s / FADE_M + 1 / FADE_S)).astype(np.float32)[..., None, None]
+        first = self._rng.integers(self._count, 2 * self._count)
+        self._errors *= kept
+        self._errors += np.sqrt(1 - kept**2) * self._pool[:, first : first + self._count]
+        return self._errors
+
+
 class Episodes:
+    """Each episode borrows its timing and its noise from a run of the survey's windows."""
+
     def __init__(self, site: Site, survey: Examples, radio_map: RadioMap, rng: np.random.Generator) -> None:
-        self._site, self._survey, self._map, self._rng = site, survey, radio_map, rng
+        self._site = site
+        self._survey = survey
+        self._map = radio_map
+        self._rng = rng
         self._chances = even_chances(survey.truth_m)
-        self._starts = np.diff(survey.stretch, prepend=-1) != 0
+        self._speeds_m_s = _speeds_m_s(survey)
+        self._starts = np.diff(survey.stretch, prepend=-1) != 0  # whether each window is the first of its stretch
         intervals_s = np.diff(survey.time_s, prepend=0)
         interval_s = float(np.median(intervals_s[~self._starts])) if not self._starts.all() else 1.0
         self._intervals_s = np.where(self._starts, interval_s, intervals_s.clip(1e-3, 2.0))
         self.window_count = int(np.clip(EPISODE_S / interval_s, *EPISODE_WINDOWS))
-
-        clock_s = survey.time_s + 1e6 * survey.stretch
-        before, after = clock_s.searchsorted(clock_s - 1.1), clock_s.searchsorted(clock_s + 1.1) - 1
-        moved_m = np.linalg.norm(survey.truth_m[after] - survey.truth_m[before], axis=1)
-        self._speeds_m_s = moved_m / (clock_s[after] - clock_s[before] + 1e-9)
-
-        # Anchors that smooth their angles lag behind the tag, and show it by the correlation of their noise.
-        angles = radio_map.noise[..., AZIMUTH:].clip(-25, 25)
-        products = angles[1:] * angles[:-1]
-        correlation = np.clip(np.nansum(products) / (np.sum(angles[1:][~np.isnan(products)] ** 2) + 1e-9), 0, 0.99)
-        self._lag_s = interval_s * min(correlation / (1 - correlation), MAX_LAG_WINDOWS) + 1e-3
+        self._lag_s = interval_s * _lag_windows(radio_map) + 1e-3
         rssi_dbm = survey.inputs[..., RSSI]
         self._faintest_dbm = np.min(rssi_dbm[~np.isnan(rssi_dbm)], initial=-90)
         self._fastest_m_s = max([1.5] + [tag.max_speed_m_s for tag in site.tags])
@@ -73,8 +108,9 @@ class Episodes:
 
         The method must have SIDE_BY_SIDE slots.
         """
-        count, found = min(count, MAX_INPUT_VALUES / EXAMPLES_PER_EPISODE / method.input_size), []
+        count = min(count, MAX_INPUT_VALUES / EXAMPLES_PER_EPISODE / method.input_size)
         batch_count = int(np.ceil(count / SIDE_BY_SIDE))
+        found = []
         for _ in trange(batch_count, desc="simulating walks", unit="batch", mininterval=0.5, disable=None):
             history = History(SIDE_BY_SIDE, len(self._site.anchors))
             for step in self._play(SIDE_BY_SIDE):
@@ -86,19 +122,23 @@ class Episodes:
     def _play(self, count: int) -> Iterator[Step]:
         """`count` episodes side by side from a cold start, each in the slot of its number."""
         rng, radio_map, survey = self._rng, self._map, self._survey
-        shape = (count,) + radio_map.nugget.shape
-        replayed = rng.random(count) < REPLAY_SHARE * (self._chances @ (self._speeds_m_s > MOVING_M_S))
+        anchor_count = len(self._site.anchors)
+        walking_share = self._chances @ (self._speeds_m_s > MOVING_M_S)
+        replayed = rng.random(count) < REPLAY_SHARE * walking_share
         rows = rng.choice(len(self._chances), count, p=self._chances) - rng.integers(self.window_count, size=count)
         walkers = Walkers(self._routes(count), self._fastest_m_s, rng)
         offsets = self._offsets(count)
-        # Heavy tails: now and then the map is far off for one anchor.
-        size = np.where(replayed, 0.5, MAP_ERROR)[:, None] * np.sqrt(5 / rng.chisquare(6, shape[:2]))
-        size = size[..., None].astype(np.float32)
+        # A chi-squared divisor makes the map's errors Student-t: now and then it is far off for one anchor.
+        heavy_tails = np.sqrt(5 / rng.chisquare(6, (count, anchor_count)))
+        error_scale = (np.where(replayed, 0.5, MAP_ERROR)[:, None] * heavy_tails)[..., None].astype(np.float32)
         other_rate = (rng.random(count) < OTHER_RATE_SHARE) & ~replayed
         pace = np.where(other_rate, OTHER_RATE_FACTOR ** rng.uniform(-1, 1, count), 1.0)
         lag_s = self._lag_s * pace * rng.uniform(0.5, 1.5, count)
-        pool = rng.standard_normal((2, 3 * count) + shape[1:], np.float32)  # slices of it stand in for fresh draws
-        errors, time_s, lagging_m = pool[:, :count].copy(), np.zeros(count), walkers.place_m.copy()
+        map_errors = _MapErrors((count, anchor_count, 3), rng)
+
+        slots, anchor = np.divmod(np.arange(count * anchor_count), anchor_count)
+        time_s = np.zeros(count)
+        lagging_m = walkers.place_m.copy()  # where the anchors' smoothed angles point
         for _ in range(self.window_count):
             rows = (rows + 1) % len(self._chances)
             step_s = np.clip(self._intervals_s[rows] * pace, 0.01, 3.0)
@@ -107,21 +147,17 @@ class Episodes:
             truth_m = np.where(replayed[:, None], survey.truth_m[rows], walkers.place_m)
             lagging_m += -np.expm1(-step_s / lag_s)[:, None] * (truth_m - lagging_m)
 
-            kept = np.exp(-step_s * (speeds_m_s / FADE_M + 1 / FADE_S)).astype(np.float32)[..., None, None]
-            first = rng.integers(count, 2 * count)
-            errors *= kept
-            errors += np.sqrt(1 - kept**2) * pool[:, first : first + count]
             cells = radio_map.grid.cells(truth_m)
             measured = radio_map.mean[radio_map.grid.cells(lagging_m)]
             measured[..., RSSI] = radio_map.mean[cells, :, RSSI]
             measured += radio_map.noise[rows]
             measured[replayed] = survey.inputs[rows[replayed]]
-            measured += offsets + size * (radio_map.sd[cells] * errors[0] + radio_map.nugget * errors[1])
-            measured[measured[..., RSSI] < self._faintest_dbm] = np.nan
 
-            slots, anchor = np.divmod(np.arange(count * shape[1]), shape[1])
+            field_error, nugget_error = map_errors.advance(step_s, speeds_m_s)
+            measured += offsets + error_scale * (radio_map.sd[cells] * field_error + radio_map.nugget * nugget_error)
+            measured[measured[..., RSSI] < self._faintest_dbm] = np.nan
             reports = SlottedReports(slots, time_s[slots], anchor.astype(np.int32), measured.reshape(-1, 3))
-            yield Step(reports, truth_m, speeds_m_s > MOVING_M_S)
+            yield Step(reports, truth_m, moving=speeds_m_s > MOVING_M_S)
 
     def _offsets(self, count: int) -> np.ndarray:
         """What is added to an episode's measurements from start to end; NaN for its silent anchors."""

@@ -15,7 +15,7 @@ from blepos_edge.training.episodes import SIDE_BY_SIDE, Episodes
 from blepos_edge.training.radio_map import fit_radio_map
 from blepos_edge.training.trainer import Trainer
 
-# These are tuned by hand, with benchmarks/accuracy.py.
+# These are tuned with benchmarks/accuracy.py.
 TIME_CONSTANTS_S = (0.3, 1.5, 6.0)
 WIDTH = 128
 STEPS, BATCH_SIZE, LEARNING_RATE = 8000, 256, 5e-3

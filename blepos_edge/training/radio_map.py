@@ -17,13 +17,14 @@ from blepos_edge.survey.examples import Examples
 from blepos_edge.survey.spots import spot_means, spot_numbers
 from blepos_edge.training.gaussian_process import GaussianProcess
 
+# Besides the limits on size, these are tuned with benchmarks/accuracy.py.
 CELL_M, MAX_TABLE_ROWS = 0.1, 600_000  # cells x anchors
 SPOT_M, MAX_SPOTS = 0.25, 500  # a larger survey gets larger spots
 TYPICAL_REACH = (
     12.0,
     25.0,
     25.0,
-)  # Tuned (benchmarks/accuracy.py): means further than this from their spot's median are reflections; dB, degrees
+)  # means further than this from their spot's median are reflections; dB, degrees
 
 
 class RadioMap(NamedTuple):

@@ -24,7 +24,7 @@ class Variation(NamedTuple):
         return offsets
 
 
-# These are tuned by hand: the first with benchmarks/accuracy.py, and the rest with benchmarks/papers/cnn_attention.py.
+# These are tuned: the first with benchmarks/accuracy.py, and the rest with benchmarks/papers/cnn_attention.py.
 OVER_MONTHS = Variation(drift=(2.5, 3.0, 3.0), other_tag_share=0.3, other_tag_db=14.0)
 OVER_DAYS = Variation(drift=(1.5, 1.5, 2.0), other_tag_share=0.3, other_tag_db=10.0)
 SPELL_S = 10.0  # How often a varied copy changes its variations.

@@ -5,7 +5,7 @@ The simulator has walks of its own, so that a model is never tested on the walks
 
 import numpy as np
 
-# These are tuned by hand, with benchmarks/accuracy.py.
+# These are tuned with benchmarks/accuracy.py.
 WAYPOINTS = 8
 REST_SHARE, MEAN_REST_S = 0.2, 25.0
 SLOWEST_M_S = 0.25

@@ -1,1 +1,1 @@
-"""Filters over each tag's and anchor's reports: numba kernels, each with the arrays that hold its state."""
+"""Filters over each tag's and anchor's measurements: numba kernels, each with the arrays that hold its state."""

@@ -17,7 +17,7 @@ from blepos_edge.site import Anchor
 
 NOISE_SCHEMES = ("gaussian", "proportional", "occurrence", "deviation")
 
-# These are tuned by hand, with benchmarks/papers/autoencoder.py.
+# These are tuned with benchmarks/papers/autoencoder.py.
 FIX_CORRELATION_S = 1.0  # The likeliest cell jumps about, so fixes must be averaged for long.
 DISAGREEMENT_SD = 3.0
 

@@ -16,7 +16,7 @@ from blepos_edge.positioning.methods.method import LearnedMethod
 from blepos_edge.positioning.window import RECENT_S, Window
 from blepos_edge.site import Anchor
 
-# These are tuned by hand, with benchmarks/papers/cnn_attention.py.
+# These are tuned with benchmarks/papers/cnn_attention.py.
 FIX_CORRELATION_S = 0.3  # The filters have smoothed the inputs already.
 DISAGREEMENT_SD = 1.0  # It has seen only the surveyed paths, so it is doubted early.
 SILENT_SHARES = (0.2, 0.6)  # Of its inputs, beyond the survey's, over which geometry takes over.

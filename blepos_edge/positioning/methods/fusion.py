@@ -30,7 +30,7 @@ HALF_WEIGHT = 0.3  # The faded count of windows at which a mean counts half.
 RSSI_UNIT_DB = 4.0  # These two bring the inputs to a size of about 1.
 ELEVATION_UNIT_DEG = 20.0
 
-# These are tuned by hand, with benchmarks/accuracy.py.
+# These are tuned with benchmarks/accuracy.py.
 FIX_CORRELATION_S = 0.5
 DISAGREEMENT_SD = 6.0  # It has been trained all over the floor, so it is doubted late.
 

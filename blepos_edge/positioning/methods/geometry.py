@@ -13,7 +13,7 @@ import numpy as np
 from blepos_edge.base.jit import kernel
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
 from blepos_edge.positioning.filters.means import Faded, FadingMeans
-from blepos_edge.positioning.fixes import CORRELATION_S, COV_XY, FIX_COLUMNS, LAG_S, VAR_X, VAR_Y, X, Y
+from blepos_edge.positioning.fixes import CORRELATION_S, COV_XY, FIX_COLUMNS, LAG_S, LONGEST_FIX_S, VAR_X, VAR_Y, X, Y
 from blepos_edge.positioning.methods.posterior import (
     AZIMUTH_SHARPNESS,
     Evidence,
@@ -41,11 +41,10 @@ from blepos_edge.site.outline import depths_m
 
 NAME = "geometry"
 
-MAX_TABLE_ROWS = (
-    4e6  # A limit on memory: cells x anchors x tag heights, at 16 bytes each. Larger sites get larger cells.
-)
+# A limit on memory: cells x anchors x tag heights, at 16 bytes each. Larger sites get larger cells.
+MAX_TABLE_ROWS = 4e6
 
-# Every constant from here on is tuned by hand, with benchmarks/accuracy.py.
+# Every constant from here on is tuned with benchmarks/accuracy.py.
 
 # The floor.
 CELL_M = 0.15
@@ -64,13 +63,16 @@ MAX_PASSES = 6
 ANGLE_MEMORY_S = 0.1
 RSSI_MEMORY_S = 0.7  # RSSI fades from packet to packet, so it needs the longer mean.
 PACKET_VARIANCE_SHARE = 0.7  # The variance from packet to packet, against the part that stays while the tag does.
+LEAST_RSSI_COUNT = 1e-3  # Keeps a division finite.
 STALE_ANGLE_S = 0.7  # The age at which an angle has twice its variance, as the tag may have moved.
 
 # The tag's transmit power, which is a running mean of the RSSI's residuals.
 POWER_START_SD_DB = 12.0  # For a new tag.
-POWER_SETTLE_S = 0.02  # The time in which that variance halves.
+POWER_SETTLE_S = 0.02  # After it has been heard for t, that variance is divided by 1 + t / POWER_SETTLE_S.
 POWER_LEAST_SD_DB = 0.5
 POWER_MEMORY_S = 600.0
+POWER_FIRST_WINDOW_S = 0.01  # What the first window after a silence counts for.
+POWER_EXTRA_S = 1e-3  # Each later one counts for this more than its time, so that none counts for nothing.
 
 # The fix. A tracked position's error is a share of the posterior's standard deviation: tracking removes much of the
 # noise of angles, but little of the shadowing in RSSI.
@@ -163,8 +165,8 @@ def _locate(heard: _Heard, faded: Faded, tables: _Tables, states: np.ndarray) ->
         fixes[row, VAR_X] = moments.var_i * scale_m2
         fixes[row, COV_XY] = moments.cov_ij * scale_m2
         fixes[row, VAR_Y] = moments.var_j * scale_m2
-        fixes[row, CORRELATION_S] = POSTERIOR_CORRELATION_S / error_share**2
-        fixes[row, LAG_S] = LAG_SHARE * min(elapsed_s, 1.0)
+        fixes[row, CORRELATION_S] = POSTERIOR_CORRELATION_S / error_share**2  # so R does not depend on the share
+        fixes[row, LAG_S] = LAG_SHARE * min(elapsed_s, LONGEST_FIX_S)
     return fixes
 
 
@@ -176,7 +178,7 @@ def _current_measurements(heard: _Heard, faded: Faded, noise: np.ndarray) -> Tup
 
         noise^2 (1 + PACKET_VARIANCE_SHARE / n + (a / STALE_ANGLE_S)^2)
 
-    The last term is for angles alone, since RSSI changes little over a few steps.
+    The last term is for angles alone, so their n stays at 1 or more. An RSSI ages through its n, which fades towards 0.
     """
     means, counts = faded
     measured = np.zeros(heard.age_s.shape)
@@ -190,7 +192,7 @@ def _current_measurements(heard: _Heard, faded: Faded, noise: np.ndarray) -> Tup
                     continue
                 if kind == RSSI:
                     value = power_to_dbm(means[slot, _RSSI_SCALE, anchor, MEAN_POWER])
-                    inflation = PACKET_VARIANCE_SHARE / max(counts[slot, _RSSI_SCALE, anchor, kind], 1e-3)
+                    inflation = PACKET_VARIANCE_SHARE / max(counts[slot, _RSSI_SCALE, anchor, kind], LEAST_RSSI_COUNT)
                 else:
                     if kind == ELEVATION:
                         value = means[slot, _ANGLE_SCALE, anchor, MEAN_ELEVATION]
@@ -242,7 +244,7 @@ def _power_variance_db2(seen_s: float) -> float:
 @kernel
 def _learn_power(state: Any, residual_db: float, elapsed_s: float) -> None:
     """A mean over time, in which a window counts for the time since the last one: a second at the most."""
-    counts_for_s = min(elapsed_s, 1.0) + 1e-3 if elapsed_s <= LOST_S else 0.01
+    counts_for_s = POWER_FIRST_WINDOW_S if elapsed_s > LOST_S else min(elapsed_s, LONGEST_FIX_S) + POWER_EXTRA_S
     state.power_seen_s = min(state.power_seen_s + counts_for_s, POWER_MEMORY_S)
     state.power_db += residual_db * counts_for_s / state.power_seen_s
 

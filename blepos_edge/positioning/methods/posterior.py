@@ -18,7 +18,9 @@ from blepos_edge.base.jit import kernel
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
 from blepos_edge.radio.likelihood import DEGREES_OF_FREEDOM, likelihood, misfit
 
-AZIMUTH_SHARPNESS = 3  # follows the three expected measurements in `Floor.expected`
+# In `Floor.expected`, the three measurements are followed by the arc that a degree of azimuth spans at that cell. It is
+# less than a degree near the pole of an array that faces down.
+AZIMUTH_SHARPNESS = 3
 
 
 class Floor(NamedTuple):
@@ -75,13 +77,13 @@ def posterior(evidence: Evidence, floor: Floor, rows: Span, columns: Span) -> Mo
     measured, weight, power_db, power_variance_db2 = evidence
     prior, expected = floor
     anchor_count = len(measured)
-    rssi_weight = 1e-12
+    rssi_weight = 1e-12  # not 0, since it divides and a tag may have no RSSI
     for anchor in range(anchor_count):
         rssi_weight += weight[anchor, RSSI]
     # With this weight, a misfit's likelihood falls off at first as a Gaussian of the prior's variance does.
     power_weight = 1 / ((DEGREES_OF_FREEDOM + 1) * power_variance_db2)
 
-    total = 1e-300
+    total = 1e-300  # not 0, since it divides and every density may underflow
     sum_i = sum_j = sum_ii = sum_ij = sum_jj = sum_residual = 0.0
     for i in range(rows.start, rows.stop, rows.stride):
         for j in range(columns.start, columns.stop, columns.stride):

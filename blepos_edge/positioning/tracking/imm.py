@@ -5,7 +5,7 @@ chance that the tag has switched, predicts and corrects each, and then weighs th
 
 It departs from the textbook in three ways:
 - A tag that has just started may have any velocity, so mixing adds to the moving mode's variance of velocity.
-- Fixes' errors are correlated in time, so R grows as fixes come faster: R = covariance * correlation time / dt.
+- Fixes' errors are correlated in time, so R grows as fixes come faster: R = C T / dt, as in `fixes.py`.
 - Fixes' errors have heavy tails. The modes' likelihoods are Student-t, and an outlier's R is inflated.
 
 x is (modes, 4) and p is (modes, 4, 4) throughout.
@@ -16,12 +16,12 @@ import math
 import numpy as np
 
 from blepos_edge.base.jit import kernel
-from blepos_edge.positioning.fixes import CORRELATION_S, COV_XY, MOVING_LOG_ODDS, VAR_X, VAR_Y, X, Y
+from blepos_edge.positioning.fixes import CORRELATION_S, COV_XY, LONGEST_FIX_S, MOVING_LOG_ODDS, VAR_X, VAR_Y, X, Y
 from blepos_edge.positioning.tracking.kalman import VELOCITY, Motion, correct, innovate, predict, squared_mahalanobis
 
 STILL, MOVING = 0, 1  # the modes
 
-# These are tuned by hand, with benchmarks/accuracy.py.
+# These are tuned with benchmarks/accuracy.py.
 REST_S = 30.0  # The mean time before a still tag starts.
 TRAVEL_S = 300.0  # The mean time before a moving tag stops.
 COURSE_M = 2.5  # The distance over which a moving tag's velocity loses its correlation.
@@ -36,7 +36,7 @@ MAX_LOG_ODDS = 20.0  # keeps both modes' probabilities away from 0
 @kernel
 def start(x: np.ndarray, p: np.ndarray, fix: np.ndarray, speed_sd_m_s: float) -> float:
     """Put both modes at the fix, in place. Returns the probability that the tag is moving."""
-    noise_scale = max(fix[CORRELATION_S] / FIRST_FIX_S, 1.0)
+    noise_scale = max(fix[CORRELATION_S] / FIRST_FIX_S, 1.0)  # one fix is never better than a track
     x.fill(0.0)
     p.fill(0.0)
     for mode in range(2):
@@ -49,6 +49,12 @@ def start(x: np.ndarray, p: np.ndarray, fix: np.ndarray, speed_sd_m_s: float) ->
     for axis in range(2):
         p[MOVING, VELOCITY + axis, VELOCITY + axis] = speed_sd_m_s**2
     return 0.5
+
+
+@kernel
+def _mixed(own: float, other: float, gaps: float, m: float) -> float:
+    """One entry of P in `mix`."""
+    return (1 - m) * own + m * other + m * (1 - m) * gaps
 
 
 @kernel
@@ -66,8 +72,8 @@ def mix(x: np.ndarray, p: np.ndarray, just_stopped: float, just_started: float) 
             gaps = (x[MOVING, row] - x[STILL, row]) * (x[MOVING, column] - x[STILL, column])
             still = p[STILL, row, column]
             moving = p[MOVING, row, column]
-            p[STILL, row, column] = (1 - just_stopped) * (still + just_stopped * gaps) + just_stopped * moving
-            p[MOVING, row, column] = (1 - just_started) * (moving + just_started * gaps) + just_started * still
+            p[STILL, row, column] = _mixed(still, moving, gaps, just_stopped)
+            p[MOVING, row, column] = _mixed(moving, still, gaps, just_started)
     for row in range(4):
         gap = x[MOVING, row] - x[STILL, row]
         x[STILL, row] += just_stopped * gap
@@ -89,6 +95,7 @@ def predict_modes(x: np.ndarray, p: np.ndarray, moving: float, dt: float, speed_
     for axis in range(2):
         p[MOVING, VELOCITY + axis, VELOCITY + axis] += just_started * speed_sd_m_s**2
 
+    # With dt = 0 in F, no velocity that mixing has brought in moves the place. Only the drift grows with time.
     standing = Motion(dt=0.0, velocity_kept=0.0, velocity_variance=0.0, place_variance=DRIFT_M2_S * dt)
     predict(x[STILL], p[STILL], standing)
     # The velocity is an Ornstein-Uhlenbeck process: it decays, and noise keeps its variance at speed_sd_m_s^2.
@@ -107,7 +114,7 @@ def correct_modes(x: np.ndarray, p: np.ndarray, moving: float, dt: float, fix: n
         log likelihood = -(v / 2 + 1) log(1 + D / v) - log(det S) / 2
         R <- R max(1, (v + D) / (v + 2))
     """
-    counts_for_s = min(dt, 1.0)
+    counts_for_s = min(dt, LONGEST_FIX_S)
     noise_scale = fix[CORRELATION_S] / counts_for_s
     log_odds = math.log(moving / (1 - moving)) + ODDS_PER_S * fix[MOVING_LOG_ODDS] * counts_for_s
     for mode in range(2):

@@ -1,4 +1,6 @@
-"""One Kalman filter over the state x = (x, y, vx, vy) with the covariance P, whose measurement is a fix's place.
+"""One Kalman filter over the state vector x with the covariance P. The measurement z is a fix's place.
+
+x holds the two coordinates, and then the velocity along each.
 
 The matrix products are spelt out, as numba would need SciPy for them, and most of their entries are 0 or 1.
 """
@@ -27,10 +29,10 @@ class Motion(NamedTuple):
 
 
 class Innovation(NamedTuple):
-    """y = z - H x, with the inverse and the determinant of its covariance S = H P H' + R."""
+    """e = z - H x, with the inverse and the determinant of its covariance S = H P H' + R."""
 
-    x: float
-    y: float
+    dx: float
+    dy: float
     inverse_xx: float
     inverse_xy: float
     inverse_yy: float
@@ -67,8 +69,8 @@ def innovate(x: np.ndarray, p: np.ndarray, fix: np.ndarray, noise_scale: float) 
     s_yy = p[1, 1] + noise_scale * fix[VAR_Y]
     determinant = s_xx * s_yy - s_xy * s_xy
     return Innovation(
-        x=fix[X] - x[0],
-        y=fix[Y] - x[1],
+        dx=fix[X] - x[0],
+        dy=fix[Y] - x[1],
         inverse_xx=s_yy / determinant,
         inverse_xy=-s_xy / determinant,
         inverse_yy=s_xx / determinant,
@@ -77,20 +79,20 @@ def innovate(x: np.ndarray, p: np.ndarray, fix: np.ndarray, noise_scale: float) 
 
 
 @kernel
-def squared_mahalanobis(y: Innovation) -> float:
-    """y' S^-1 y."""
-    return y.x * y.x * y.inverse_xx + 2 * y.x * y.y * y.inverse_xy + y.y * y.y * y.inverse_yy
+def squared_mahalanobis(e: Innovation) -> float:
+    """e' S^-1 e."""
+    return e.dx * e.dx * e.inverse_xx + 2 * e.dx * e.dy * e.inverse_xy + e.dy * e.dy * e.inverse_yy
 
 
 @kernel
-def correct(x: np.ndarray, p: np.ndarray, y: Innovation) -> None:
-    """With the gain K = P H' S^-1: x <- x + K y, and P <- P - K H P, in place. P stays exactly symmetric."""
+def correct(x: np.ndarray, p: np.ndarray, e: Innovation) -> None:
+    """With the gain K = P H' S^-1: x <- x + K e, and P <- P - K H P, in place. P stays exactly symmetric."""
     hp_x = (p[0, 0], p[0, 1], p[0, 2], p[0, 3])  # the two rows of H P, before P changes
     hp_y = (p[1, 0], p[1, 1], p[1, 2], p[1, 3])
     for row in range(4):
-        gain_x = hp_x[row] * y.inverse_xx + hp_y[row] * y.inverse_xy
-        gain_y = hp_x[row] * y.inverse_xy + hp_y[row] * y.inverse_yy
-        x[row] += gain_x * y.x + gain_y * y.y
+        gain_x = hp_x[row] * e.inverse_xx + hp_y[row] * e.inverse_xy
+        gain_y = hp_x[row] * e.inverse_xy + hp_y[row] * e.inverse_yy
+        x[row] += gain_x * e.dx + gain_y * e.dy
         for column in range(row + 1):
             p[row, column] -= gain_x * hp_x[column] + gain_y * hp_y[column]
             p[column, row] = p[row, column]

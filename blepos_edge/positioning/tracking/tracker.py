@@ -17,7 +17,7 @@ from blepos_edge.site.outline import confine
 # and 1.96 if it is flat.
 RADIUS_95 = 1.8
 VELOCITY_S = 0.7  # Specified in docs/mqtt.md: the time over which the published velocity is averaged.
-# These two are tuned by hand, with benchmarks/accuracy.py.
+# These two are tuned with benchmarks/accuracy.py.
 SPEED_SHARE = 0.4  # The standard deviation of each component of velocity, as a share of the tag's top speed.
 LAG_UNCERTAINTY = 4.0  # Receivers smooth by unknown amounts, so the true lag may be this many times a fix's.
 

@@ -21,7 +21,7 @@ from blepos_edge.site.outline import area_m2, depth_m, depths_m
 
 NOWHERE = -1  # outside every zone; as an index it picks the last of `Zones.names`, which is None
 
-# These are tuned by hand, with benchmarks/accuracy.py. The slack is a share of accuracy_m: a wide one for a tag that
+# These are tuned with benchmarks/accuracy.py. The slack is a share of accuracy_m: a wide one for a tag that
 # lies still, and a narrow one for a tag that walks.
 STILL_M_S, STILL_SLACK_SHARE = 0.25, 0.55
 WALKING_M_S, WALKING_SLACK_SHARE = 0.6, 0.18

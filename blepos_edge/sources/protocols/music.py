@@ -13,13 +13,18 @@ import numpy as np
 
 from blepos_edge.base.jit import kernel
 
-SAMPLE_COUNT, REFERENCE_COUNT, SIDE, SNAPSHOTS = 82, 8, 4, 4
-SLOPE_STEPS = 12  # of the coarse search over a full turn; the main lobe is six steps wide
-LEAST_QUALITY = 0.28  # pure noise stays below this
+# Specified: a tone of 160 us in 1 us slots has this many samples, of which the first are all from one antenna.
+SAMPLE_COUNT = 82
+REFERENCE_COUNT = 8
+SIDE = 4  # Physical: the patches along a side of the array.
+SNAPSHOTS = 4  # How often each patch is sampled.
+
+SLOPE_STEPS = 12  # Of the coarse search over a full turn. The main lobe is six steps wide.
+LEAST_QUALITY = 0.28  # Tuned (benchmarks/papers/music.py): pure noise stays below this.
 
 # Near the board's plane the slopes hardly change with elevation, and reflections often make them steeper than any
 # direction could. So elevation is the mean of its posterior, given this error in its cosine.
-COSINE_ERROR = 0.04
+COSINE_ERROR = 0.04  # Tuned (benchmarks/papers/music.py).
 _COSINES = np.linspace(0, 1.5, 301)
 _ELEVATIONS_DEG = np.arange(0.25, 90, 0.5)
 _WEIGHTS = (1 + ((_COSINES[:, None] - np.cos(np.radians(_ELEVATIONS_DEG))) / COSINE_ERROR) ** 2 / 8) ** -20
@@ -73,7 +78,7 @@ def _unturn(z: np.ndarray, period: int, times_us: np.ndarray) -> None:
 
     The reference samples give it roughly, and samples one pattern apart, which share an antenna, give it finely.
     """
-    near, far, again = 0j, 0j, 0j
+    near = far = again = 0j  # the autocorrelation at lags of 1 us, 5 us and one pattern
     for n in range(REFERENCE_COUNT - 1):
         near += z[n + 1] * z[n].conjugate()
     for n in range(REFERENCE_COUNT - 5):
@@ -83,7 +88,8 @@ def _unturn(z: np.ndarray, period: int, times_us: np.ndarray) -> None:
     rate = cmath.phase(near)
     rate += cmath.phase(far * cmath.rect(1.0, -5 * rate)) / 5
     rate += cmath.phase(again * cmath.rect(1.0, -2 * period * rate)) / (2 * period)
-    step, turn = cmath.rect(1.0, -rate), 1 + 0j
+    step = cmath.rect(1.0, -rate)
+    turn = 1 + 0j
     for n in range(1, SAMPLE_COUNT):
         turn *= step if times_us[n] - times_us[n - 1] == 1 else step * step
         z[n] *= turn
@@ -102,17 +108,20 @@ def _main_eigenvector(z: np.ndarray, samples: np.ndarray, gram: np.ndarray, u: n
             total = 0j
             for patch in range(SIDE * SIDE):
                 total += z[samples[s, patch]].conjugate() * z[samples[t, patch]]
-            gram[0, s, t], gram[0, t, s] = total, total.conjugate()
+            gram[0, s, t] = total
+            gram[0, t, s] = total.conjugate()
         power += gram[0, s, s].real
     for turn in range(4):
-        old, scale = turn % 2, 1 / power**2 if turn == 0 else 1.0
+        old = turn % 2
+        scale = 1 / power**2 if turn == 0 else 1.0  # brings the eigenvalues below 1
         for s in range(SNAPSHOTS):
             for t in range(SNAPSHOTS):
                 total = 0j
                 for k in range(SNAPSHOTS):
                     total += gram[old, s, k] * gram[old, k, t]
                 gram[1 - old, s, t] = total * scale
-    column, norm = 0, 1e-300
+    column = 0  # the one with the largest diagonal holds the most of the eigenvector
+    norm = 1e-300
     for s in range(SNAPSHOTS):
         if gram[0, s, s].real > gram[0, column, column].real:
             column = s
@@ -129,7 +138,8 @@ def _main_eigenvector(z: np.ndarray, samples: np.ndarray, gram: np.ndarray, u: n
 @kernel
 def _coarse_peak(u: np.ndarray, twiddles: np.ndarray, rows: np.ndarray) -> Tuple[float, float]:
     """The slopes along a row and along a column at which |u' a| is highest on the coarse grid. `rows` is scratch."""
-    best, best_p, best_q = -1.0, 0, 0
+    best = -1.0
+    best_p = best_q = 0
     for p in range(SLOPE_STEPS):
         for r in range(SIDE):
             rows[r] = 0j
@@ -139,8 +149,10 @@ def _coarse_peak(u: np.ndarray, twiddles: np.ndarray, rows: np.ndarray) -> Tuple
             total = 0j
             for r in range(SIDE):
                 total += rows[r] * twiddles[q, r]
-            if total.real**2 + total.imag**2 > best:
-                best, best_p, best_q = total.real**2 + total.imag**2, p, q
+            height = total.real**2 + total.imag**2
+            if height > best:
+                best = height
+                best_p, best_q = p, q
     return 2 * math.pi * best_p / SLOPE_STEPS, 2 * math.pi * best_q / SLOPE_STEPS
 
 
@@ -149,17 +161,23 @@ def _climb(u: np.ndarray, p: float, q: float) -> Tuple[float, float, float]:
     """From the coarse peak to the true one, with a plane wave's curvature in Newton's steps. Also returns |u' a|^2."""
     height = 0.0
     for _ in range(4):
-        total, by_p, by_q = 0j, 0j, 0j
-        column_step, row_step, row_turn = cmath.rect(1.0, -p), cmath.rect(1.0, -q), 1 + 0j
+        total = by_p = by_q = 0j  # u' a, and its derivatives by the two slopes, but for a factor of -j
+        column_step = cmath.rect(1.0, -p)
+        row_step = cmath.rect(1.0, -q)
+        row_turn = 1 + 0j
         for r in range(SIDE):
             turn = row_turn
             for c in range(SIDE):
                 term = u[SIDE * r + c] * turn
-                total, by_p, by_q, turn = total + term, by_p + c * term, by_q + r * term, turn * column_step
+                total += term
+                by_p += c * term
+                by_q += r * term
+                turn *= column_step
             row_turn *= row_step
         height = total.real**2 + total.imag**2 + 1e-30
         curvature = height * (SIDE * SIDE - 1) / 12
-        p, q = p + (by_p * total.conjugate()).imag / curvature, q + (by_q * total.conjugate()).imag / curvature
+        p += (by_p * total.conjugate()).imag / curvature
+        q += (by_q * total.conjugate()).imag / curvature
     return (p + math.pi) % (2 * math.pi) - math.pi, (q + math.pi) % (2 * math.pi) - math.pi, height
 
 
@@ -167,12 +185,11 @@ def _climb(u: np.ndarray, p: float, q: float) -> Tuple[float, float, float]:
 def _slopes(iq: np.ndarray, samples: np.ndarray, period: int, times_us: np.ndarray) -> np.ndarray:
     """For each packet: the phase's slope along a row and along a column in radians a patch, and the quality."""
     found = np.empty((len(iq), 3))
-    z, u, rows = (
-        np.empty(SAMPLE_COUNT, np.complex128),
-        np.empty(SIDE * SIDE, np.complex128),
-        np.empty(SIDE, np.complex128),
-    )
-    gram, twiddles = np.empty((2, SNAPSHOTS, SNAPSHOTS), np.complex128), np.empty((SLOPE_STEPS, SIDE), np.complex128)
+    z = np.empty(SAMPLE_COUNT, np.complex128)
+    u = np.empty(SIDE * SIDE, np.complex128)
+    rows = np.empty(SIDE, np.complex128)
+    gram = np.empty((2, SNAPSHOTS, SNAPSHOTS), np.complex128)
+    twiddles = np.empty((SLOPE_STEPS, SIDE), np.complex128)
     for step in range(SLOPE_STEPS):
         for place in range(SIDE):
             twiddles[step, place] = cmath.rect(1.0, -2 * math.pi * step * place / SLOPE_STEPS)
@@ -183,5 +200,7 @@ def _slopes(iq: np.ndarray, samples: np.ndarray, period: int, times_us: np.ndarr
         power = _main_eigenvector(z, samples, gram, u)
         p, q = _coarse_peak(u, twiddles, rows)
         p, q, height = _climb(u, p, q)
-        found[packet, 0], found[packet, 1], found[packet, 2] = p, q, height / (SIDE * SIDE * power)
+        found[packet, 0] = p
+        found[packet, 1] = q
+        found[packet, 2] = height / (SIDE * SIDE * power)
     return found
