@@ -21,9 +21,11 @@ from blepos_edge.radio.model import residuals
 
 log = logging.getLogger(__name__)
 
-LEAST_ANCHORS = 3  # Physical: of two that disagree, either could be the wrong one.
+KINDS = 3  # of measurement
+# Physical: of two anchors that disagree, either could be the wrong one. So two others must outvote each suspect.
+ANCHORS_PER_SUSPECT = 3
 
-# These are tuned by hand. benchmarks/knocks.py shows what they find, and their false alarms.
+# These are tuned. benchmarks/knocks.py shows what they find, and their false alarms.
 LIMITS = np.array([13.0, 18.0, 25.0])  # The bias at which RSSI, azimuth or elevation is set aside, in dB and degrees.
 RECOVERY_SHARE = 0.6  # Of the limit, below which it is taken back.
 STANDS_OUT = 2.5  # Times the next largest statistic. Around one standing tag, every anchor has an error that persists.
@@ -62,7 +64,7 @@ class AnchorHealth:
         self._samples: List[_Sightings] = []
         self._sampled_s = -math.inf
         self._span_s = 0.0  # that the samples stand for
-        self._first_row = 0  # of the last sample; the tags take turns
+        self._sampled_count = 0  # of tags, so that they take turns
 
     def exclude(self, reports: SlottedReports) -> SlottedReports:
         """The reports without the measurements that are set aside."""
@@ -75,7 +77,7 @@ class AnchorHealth:
     def observe(self, reports: SlottedReports, window: Window, places_m: np.ndarray) -> None:
         """reports: those of the window before `exclude`, so that an anchor can show that it agrees again."""
         now_s = window.time_s[0]
-        if now_s - self._sampled_s < SAMPLE_EVERY_S or self._anchor_count < LEAST_ANCHORS:
+        if now_s - self._sampled_s < SAMPLE_EVERY_S or self._anchor_count < ANCHORS_PER_SUSPECT:
             return
         self._span_s += min(now_s - self._sampled_s, LONGEST_SAMPLE_S)
         self._sampled_s = now_s
@@ -95,10 +97,12 @@ class AnchorHealth:
         return [AnchorStatus(anchor.id, self._problem(index)) for index, anchor in enumerate(self._calibration.anchors)]
 
     def _sample(self, reports: SlottedReports, window: Window, places_m: np.ndarray) -> _Sightings:
-        self._first_row = (self._first_row + TAGS_PER_SAMPLE) % max(len(places_m) - TAGS_PER_SAMPLE + 1, 1)
-        rows = slice(self._first_row, self._first_row + TAGS_PER_SAMPLE)
+        last_start = max(len(places_m) - TAGS_PER_SAMPLE, 0)
+        first_row = min(self._sampled_count % len(places_m), last_start)
+        self._sampled_count += TAGS_PER_SAMPLE
+        rows = slice(first_row, first_row + TAGS_PER_SAMPLE)
         measured = np.full((len(places_m[rows]), self._anchor_count, 3), np.nan)
-        _copy_measurements(reports, window.rows, self._first_row, measured)
+        _copy_measurements(reports, window.rows, first_row, measured)
         return _Sightings(places_m[rows], self._tags.height_m[window.slots[rows]], measured)
 
     def _parity(self, sightings: _Sightings) -> Parity:
@@ -133,9 +137,9 @@ class AnchorHealth:
         """
         slow = self._slow.fit(suspects)
         quick = self._quick.fit(suspects)
-        lower = np.minimum(slow.biases, quick.biases)
-        upper = np.maximum(slow.biases, quick.biases)
-        return np.clip(0, lower, upper) * self._noise[suspects], slow.statistics
+        nearer = np.where(abs(slow.biases) < abs(quick.biases), slow.biases, quick.biases)
+        agreed = np.where(slow.biases * quick.biases > 0, nearer, 0.0)
+        return agreed * self._noise[suspects], slow.statistics
 
     def _review(self) -> None:
         """Take back the measurements that agree again, and set aside one more at the most."""
@@ -149,8 +153,8 @@ class AnchorHealth:
         }
 
         suspect = int(statistics.argmax())
-        within_a_third = 3 * len(anchors_before | {suspect // 3}) <= self._anchor_count
-        if suspect not in known and within_a_third:
+        anchors_then = anchors_before | {suspect // KINDS}
+        if suspect not in known and len(anchors_then) <= self._anchor_count // ANCHORS_PER_SUSPECT:
             biases, remaining = self._fit([*known, suspect])
             if abs(biases[-1]) > self._limits[suspect] and statistics[suspect] > STANDS_OUT * remaining.max():
                 self._aside[suspect] = biases[-1]
@@ -164,13 +168,13 @@ class AnchorHealth:
                 log.info("anchor %s: agrees with the others again", anchor_id)
 
     def _anchors_aside(self) -> Set[int]:
-        return {measurement // 3 for measurement in self._aside}
+        return {measurement // KINDS for measurement in self._aside}
 
     def _problem(self, index: int) -> Optional[str]:
         findings = [
-            f"its {name} is {self._aside[3 * index + kind]:+.0f} {unit}"
+            f"its {name} is {self._aside[KINDS * index + kind]:+.0f} {unit}"
             for kind, (name, unit) in enumerate(_NAMES_AND_UNITS)
-            if 3 * index + kind in self._aside
+            if KINDS * index + kind in self._aside
         ]
         if not findings:
             return None
