@@ -13,6 +13,7 @@ PASSWORD=/etc/blepos/mqtt-password
 # The settings that say who may connect, and where. Another include_dir may hold any of them.
 ACCESS_SETTINGS='listener|port|bind_address|bind_interface|per_listener_settings|allow_anonymous|password_file|acl_file'
 ACCESS_SETTINGS+='|psk_file|psk_hint|plugin|global_plugin|auth_plugin|cafile|capath|certfile|clientid_prefixes|include_dir'
+ACCESS_SETTINGS+='|max_connections|protocol|mount_point|use_username_as_clientid' # each opens the default listener
 INCLUDE_LINE="[[:space:]]*include_dir[[:space:]]+$BROKER_FOLDER/?[[:space:]]*"
 LOCAL_LINES='listener 1883 127\.0\.0\.1|allow_anonymous true' # what blepos.conf may say of a broker for this machine
 
@@ -26,7 +27,8 @@ own_access_settings() {
 
 broker_is_opened() { grep -qsxF "password_file $BROKER_USERS" $BROKER_CONF; }
 
-restart_broker() { ! booted || systemctl restart mosquitto; }
+# A SysV script, as on Ubuntu 18.04, succeeds even if the broker ends at once.
+restart_broker() { ! booted || { systemctl restart mosquitto && sleep 1 && pidof mosquitto >/dev/null; }; }
 
 # Gives blepos.conf these lines, and takes them back if mosquitto does not start with them.
 configure_broker() { # TEXT

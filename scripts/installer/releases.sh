@@ -8,6 +8,7 @@
 RELEASES=$PREFIX/releases
 UNIT=/etc/systemd/system/blepos-edge.service
 RULES=/etc/udev/rules.d/70-blepos-edge.rules
+SWITCHING=false # while it is true, the links may not yet name all that must be kept
 
 # In one step, so that a power cut leaves the old link or the new one.
 relink() { # LINK TARGET
@@ -62,25 +63,29 @@ restart_service() { ! booted || systemctl restart blepos-edge; }
 
 # If the service was running, and does not start with this release, the one that was running comes back.
 take_over() { # RELEASE
-    local old was_running=false problem=""
+    local old older was_running=false problem=""
+    SWITCHING=true
     adopt_flat_installation
     old=$(readlink -e $PREFIX/current || true)
+    older=$(readlink -e $PREFIX/previous || true)
     if booted && systemctl is-active -q blepos-edge; then was_running=true; fi
     say "Starting the service"
+    [[ -z $old ]] || relink $PREFIX/previous "$old" # first, so that --rollback works after an interruption
     switch_to "$1"
     restart_service || problem="the service did not start. See why with: journalctl -u blepos-edge"
     if [[ -n $problem && -n $old ]] && $was_running; then
         switch_to "$old"
-        restart_service || die "$problem"
-        die "$problem"$'\n'"The version that was running is back in service."
+        if [[ -n $older ]]; then relink $PREFIX/previous "$older"; else rm $PREFIX/previous; fi
+        if restart_service; then problem+=$'\n'"The version that was running is back in service."; fi
     fi
-    [[ -z $old ]] || relink $PREFIX/previous "$old"
+    SWITCHING=false
     [[ -z $problem ]] || die "$problem"
 }
 
 # Those that failed or have been superseded twice, and the kernels that were compiled before either of the kept ones.
 remove_unused_releases() {
     local release oldest
+    ! $SWITCHING || return 0
     for release in "$RELEASES"/*; do
         [[ $release -ef $PREFIX/current || $release -ef $PREFIX/previous ]] || rm -rf "$release"
     done

@@ -78,7 +78,20 @@ def test_a_password_that_is_set_after_the_installation_holds(machine):
     assert not lets_in(machine, port=1884) and lets_in(machine, "-u ada -P secret", 1884)
 
 
-def test_settings_with_which_the_broker_does_not_start_are_taken_back(machine):
+IN_THE_BACKGROUND = """[Service]
+Type=forking
+RemainAfterExit=yes
+GuessMainPID=no
+Restart=no
+ExecStart=
+ExecStart=/bin/sh -c '/usr/sbin/mosquitto -c /etc/mosquitto/mosquitto.conf &'
+"""
+
+
+@pytest.mark.parametrize("drop_in", ["", IN_THE_BACKGROUND], ids=["a unit", "a SysV script"])
+def test_settings_with_which_the_broker_does_not_start_are_taken_back(machine, drop_in):
+    machine.write("/etc/systemd/system/mosquitto.service.d/start.conf", drop_in)
+    machine.run("systemctl daemon-reload")
     set_up(machine)
     before = machine.read(CONF)
     machine.write("/etc/mosquitto/blepos.passwd", "blepos:unreadable\n")

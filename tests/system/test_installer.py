@@ -108,6 +108,13 @@ def test_jetpack_6_serves_on_the_gpu_and_only_a_sound_upgrade_takes_over(machine
     assert running_release(machine) == first and machine.receive("health")["backend"] == "tensorrt"
     assert len(list(machine.path("/opt/blepos-edge/releases").iterdir())) == 2
 
+    hanging_up = machine.changed_source(
+        "sed -i 's/^restart_service() .*/restart_service() { exit 9; }/' scripts/*/rel*"
+    )
+    machine.install("--rollback", status=9, source=hanging_up)
+    machine.install("--rollback")
+    assert running_release(machine) == first and machine.receive("tags/forklift/position")
+
 
 def test_an_installation_of_the_first_release_is_upgraded_and_can_come_back(machine):
     archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=ROOT, stdout=subprocess.PIPE)
