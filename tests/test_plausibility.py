@@ -41,9 +41,9 @@ def timed(walk, change):
     return walk._replace(reports=walk.reports._replace(time_s=change(walk.reports.time_s)))
 
 
-def in_radians(walk, rows=slice(None)):
+def in_radians(walk, rows=slice(None), columns=slice(1, 3)):
     measured = walk.reports.measured.copy()
-    measured[rows, 1:] = np.radians(measured[rows, 1:])
+    measured[rows, columns] = np.radians(measured[rows, columns])
     return walk._replace(reports=walk.reports._replace(measured=measured))
 
 
@@ -53,6 +53,8 @@ def without_truth(walk):
 
 MISREADINGS = {
     "look like radians": lambda walk, other: [in_radians(walk)],
+    "no azimuth .* radians": lambda walk, other: [in_radians(walk, columns=1)],
+    "same seconds pass again": lambda walk, other: [without_truth(walk.take(slice(400)))] * 25,
     "milliseconds. Divide": lambda walk, other: [timed(walk, lambda s: s * 1000)],
     "milliseconds, or a finer unit": lambda walk, other: [without_truth(timed(walk, lambda s: (s + 1.8e9) * 1000))],
     "a spreadsheet's days": lambda walk, other: [without_truth(timed(walk, lambda s: 46389.6 + s / 86400))],
@@ -79,6 +81,7 @@ def test_every_command_refuses_it(site, walk, write, tmp_path, command):
     "change, cause",
     [
         (lambda m: m * 100, "look like centimetres"),
+        (lambda m: np.vstack([m[:-50], m[-50:] * 100]), "look like centimetres"),
         (lambda m: m * 1000, "look like millimetres"),
         (lambda m: m + [15, 0], "100% of the true places are outside.* same origin"),
     ],
@@ -95,7 +98,11 @@ def test_truth_in_another_frame_is_refused_where_it_is_used(site, walk, write, c
     [
         (lambda walk: without_truth(timed(walk, lambda s: (s * 1000).round())), "it is in milliseconds"),
         (lambda walk: without_truth(timed(walk, np.floor)), "whole seconds only"),
-        (lambda walk: in_radians(walk, walk.reports.anchor == 1), "no angle of south"),
+        (lambda walk: in_radians(walk, walk.reports.anchor == 1), "no azimuth of south"),
+        (lambda walk: in_radians(walk, columns=2), "no elevation of west, south"),
+        (lambda walk: without_truth(in_radians(walk, columns=1)), "no azimuth of west, south"),
+        (lambda walk: without_truth(timed(walk, lambda s: 46389.6 + s / 10)), "it is in a spreadsheet's days"),
+        (lambda walk: walk._replace(truth_m=walk.truth_m + (walk.reports.time_s % 2 < 0.1)[:, None]), "has outliers"),
     ],
 )
 def test_what_a_sound_recording_could_show_too_gets_a_warning(site, walk, write, caplog, change, cause):
@@ -109,6 +116,14 @@ def sorted_by(walk, key):
 SOUND = {
     "sorted by anchor": lambda site, walk: sorted_by(walk, walk.reports.anchor),
     "sorted by RSSI": lambda site, walk: sorted_by(walk, walk.reports.measured[:, 0]),
+    "sorted by anchor, and then by RSSI": lambda site, walk: sorted_by(
+        walk, 1000 * walk.reports.anchor + walk.reports.measured[:, 0]
+    ),
+    "a parked tag with a jittery truth, heard once a minute": lambda site, walk: [
+        timed(walk, lambda s: 600 * s + 0.5)._replace(
+            truth_m=np.random.default_rng(0).normal(3, 0.02, walk.truth_m.shape)
+        )
+    ],
     "newest first": lambda site, walk: sorted_by(walk, -walk.reports.time_s),
     "halves swapped": lambda site, walk: [walk.take(slice(1001, None)), walk.take(slice(1001))],
     "two runs, one after the other": lambda site, walk: [walk, timed(simulated(site, 40), lambda s: s + 61)],

@@ -76,7 +76,7 @@ def _unix_time_s(text: str) -> Optional[float]:
     """Of an ISO 8601 date and time, which is taken as UTC if it names no zone."""
     try:
         moment = isoparse(text) if _ISO_TIME.match(text) else None
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
     return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp() if moment else None
 
@@ -129,9 +129,7 @@ class _Reader:
             raise UserError(f'{self._path}: this is not CSV ({error}). Look for a stray " in it.') from error
         except (OSError, zlib.error) as error:
             reason = getattr(error, "strerror", None) or error
-            raise UserError(
-                f"{self._path}: cannot read the recording: {reason}. Inspection its name and rights."
-            ) from error
+            raise UserError(f"{self._path}: cannot read the recording: {reason}. Check its name and rights.") from error
 
     def conclude(self) -> None:
         """After the pass: warn of what was skipped, and refuse a file that gave nothing."""

@@ -7,6 +7,7 @@ import numpy as np
 
 RSSI, AZIMUTH, ELEVATION = range(3)  # the last axis of every array of measurements: dBm, degrees, degrees
 
+LATEST_S = 1e11  # Unix time reaches this in the year 5138, and passed it in milliseconds in 1973
 MAX_ID_LENGTH = 48  # an iBeacon's <uuid>-<major>-<minor> at its longest
 TAG_ID = np.dtype(f"S{MAX_ID_LENGTH}")
 

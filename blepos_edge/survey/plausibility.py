@@ -5,27 +5,32 @@ What no real recording could show is refused. What a rare sound one could show t
 
 import logging
 from pathlib import Path
-from typing import Dict, NamedTuple, Optional, Set, Tuple
+from typing import Dict, List, NamedTuple, Optional, Set, Tuple
 
 import numpy as np
 
 from blepos_edge.base.errors import UserError
 from blepos_edge.data.recording import Recording
 from blepos_edge.data.recording_reader import SAMPLE_ROWS
-from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI, Reports
-from blepos_edge.site import Site
+from blepos_edge.data.reports import AZIMUTH, ELEVATION, LATEST_S, RSSI, Reports
+from blepos_edge.site import Anchor, Site
 from blepos_edge.site.outline import depths_m
 
 log = logging.getLogger(__name__)
 
 ENOUGH = 20  # rows or steps, to say anything of them
-LATEST_S = 1e11  # Unix time reaches this in the year 5138, and passed it in milliseconds in 1973
-SHORTEST_INTERVAL_S = 0.002  # Bluetooth advertises every 20 ms at the most, on three channels
+ADVERTISING_INTERVAL_S = 0.02  # Bluetooth's shortest
+SHORTEST_INTERVAL_S = 0.005  # an anchor may hear that on all three channels
+SPREADSHEET_DAYS = (36526, 73051)  # the years 2000 to 2099
 SUSPECT_INTERVAL_S = 15.0  # 20 ms, read as seconds, and a margin
 CREEPING_M_S = 0.005  # 5 m/s, if milliseconds are read as seconds
+STRAIGHTNESS = 0.4  # the distance made good over the length of the path; jitter has a tenth
+DEAD_AHEAD_DEG = 15.0  # the spread of a tag's true bearings, beyond which its azimuths cannot all be small
 BRISK_M_S, TRUTH_SLACK_M = 3.0, 0.5  # a true place that changes by more than these allow has leapt
 REVERSING_SHARE = 0.8  # of leaps, when two runs take turns
-MAX_RUNS = 20  # with more restarts of time, a file is sorted by something else
+LOPSIDED = 4.0  # one of two places that has this many times the other's rows is the true one, beside outliers
+FEW_RESTARTS = 20  # with more restarts of time, a file may be sorted by something else
+SORT_KEY_CHANGES = 0.2  # a column that a file is sorted by changes in less than this share of its rows
 REPEATED_BINS = 5  # pieces of one run, in any order, share a bin of time or two at their ends
 OUTSIDE_M, BEYOND_RADIO_M = 1.0, 50.0
 SOME_OUTSIDE, MOSTLY_OUTSIDE = 0.1, 0.5  # shares of the truth
@@ -66,15 +71,24 @@ def check_recording(site: Site, path: Path, recording: Recording) -> None:
     _check_for_restarts(path, recording)
     earliest = recording.take(np.argsort(recording.reports.time_s, kind="stable")[:SAMPLE_ROWS])
     _check_times(path, earliest)
-    _check_angles(site, path, earliest.reports)
+    _check_angles(site, path, earliest)
     _check_for_leaps(path, earliest)
+
+
+def _travels(steps: _Steps, moving: np.ndarray) -> bool:
+    """Whether these steps lead somewhere, as those of a parked tag with a jittery truth do not."""
+    shifts_m = steps.shift_m[moving]
+    legs_m = shifts_m[: len(shifts_m) // 10 * 10].reshape(-1, 10, 2)
+    made_good_m = np.linalg.norm(legs_m.sum(axis=1), axis=1)
+    path_m = np.linalg.norm(legs_m, axis=2).sum(axis=1)
+    return bool(np.median(made_good_m / path_m) > STRAIGHTNESS)
 
 
 def _check_times(path: Path, recording: Recording) -> None:
     time_s = recording.reports.time_s
-    if time_s.max() > LATEST_S:
+    if abs(time_s).max() > LATEST_S:
         raise UserError(
-            f"{path}: time_s reaches {time_s.max():.0f}, which is no time in seconds. "
+            f"{path}: time_s reaches {abs(time_s).max():.0f}, which is no time in seconds. "
             "It looks like milliseconds, or a finer unit. Convert it to seconds."
         )
     steps = _steps(recording, _link_numbers(recording.reports))
@@ -87,11 +101,18 @@ def _check_times(path: Path, recording: Recording) -> None:
             f"{path}: by time_s, an anchor hears a tag every {mean_interval_s:.2g} s, which is faster than Bluetooth "
             "sends. It looks like a spreadsheet's days. Multiply them by 86400, or give ISO 8601 times."
         )
+    if mean_interval_s < ADVERTISING_INTERVAL_S and SPREADSHEET_DAYS[0] < time_s.min() < SPREADSHEET_DAYS[1]:
+        log.warning(
+            "%s: by time_s, an anchor hears a tag every %.2g s. Unless the tags are that fast, it is in a "
+            "spreadsheet's days: multiply it by 86400",
+            path,
+            mean_interval_s,
+        )
     interval_s = float(np.median(elapsed_s))
     moving = (np.nan_to_num(moved_m) > 0) & (elapsed_s > 0)
     if interval_s >= SUSPECT_INTERVAL_S and moving.sum() >= max(ENOUGH, len(moving) / 10):
         speed_m_s = np.median(moved_m[moving] / elapsed_s[moving])
-        if speed_m_s < CREEPING_M_S and moved_m[moving].sum() > 2 * TRUTH_SLACK_M:
+        if speed_m_s < CREEPING_M_S and moved_m[moving].sum() > 2 * TRUTH_SLACK_M and _travels(steps, moving):
             raise UserError(
                 f"{path}: by time_s, a tag is heard every {interval_s:.0f} s and creeps along at "
                 f"{1000 * speed_m_s:.1f} mm/s. It looks like milliseconds. Divide time_s by 1000."
@@ -112,26 +133,45 @@ def _check_times(path: Path, recording: Recording) -> None:
         )
 
 
-def _check_angles(site: Site, path: Path, reports: Reports) -> None:
+def _could_be_radians(angles: np.ndarray, limit: float) -> bool:
+    angles = angles[~np.isnan(angles)]
+    return bool(
+        len(angles) >= ENOUGH and abs(angles).max() < limit + 0.05 and abs(angles - angles.round()).max() > 0.01
+    )
+
+
+def _sweeps_past(anchor: Anchor, truth_m: np.ndarray) -> bool:
+    """Whether the true places lie in clearly different directions from the anchor."""
+    dx_m, dy_m = (truth_m[~np.isnan(truth_m[:, 0])] - anchor.position_m[:2]).T
+    directions = np.exp(1j * np.arctan2(dy_m, dx_m))
+    return bool(len(directions) and abs(directions.mean()) < np.cos(np.radians(DEAD_AHEAD_DEG)))
+
+
+def _check_angles(site: Site, path: Path, recording: Recording) -> None:
     """Noise alone takes angles in degrees past what radians can reach, unless a tag lies dead ahead of an anchor."""
-    verdicts: Dict[str, bool] = {}
+    judged_count = 0
+    suspects: Dict[str, List[str]] = {"azimuth": [], "elevation": []}
+    confirmed = False  # by the elevations, or by the truth
     for index, anchor in enumerate(site.anchors):
-        angles = reports.measured[reports.anchor == index][:, [AZIMUTH, ELEVATION]]
-        angles = np.nan_to_num(angles[~np.isnan(angles).all(axis=1)])
-        if anchor.angles and len(angles) >= ENOUGH:
-            small = (abs(angles) <= [2 * np.pi + 0.05, np.pi / 2 + 0.05]).all()
-            verdicts[anchor.id] = bool(small and (abs(angles - angles.round()) > 0.01).any())
-    suspects = [anchor_id for anchor_id, small in verdicts.items() if small]
-    if len(suspects) == len(verdicts) >= 2:
+        own = recording.take(recording.reports.anchor == index)
+        azimuths, elevations = own.reports.measured[:, [AZIMUTH, ELEVATION]].T
+        if not anchor.angles or np.isfinite(azimuths).sum() < ENOUGH:
+            continue
+        judged_count += 1
+        if _could_be_radians(azimuths, 2 * np.pi):
+            suspects["azimuth"].append(anchor.id)
+            confirmed |= _could_be_radians(elevations, 2 * np.pi) or _sweeps_past(anchor, own.truth_m)
+        elif _could_be_radians(elevations, np.pi):
+            suspects["elevation"].append(anchor.id)
+    if confirmed and len(suspects["azimuth"]) == judged_count >= 2:
         raise UserError(
-            f"{path}: no angle is beyond 6.3, so they look like radians. Give azimuth_deg and elevation_deg in degrees."
+            f"{path}: no azimuth is beyond 6.3, so they look like radians. "
+            "Give azimuth_deg and elevation_deg in degrees."
         )
-    if suspects:
-        log.warning(
-            "%s: no angle of %s is beyond 6.3. Unless the tag lay dead ahead, these are radians: give degrees",
-            path,
-            ", ".join(suspects),
-        )
+    for kind, anchor_ids in suspects.items():
+        if anchor_ids:
+            message = "%s: no %s of %s is beyond 6.3. Unless the tag lay dead ahead, these are radians: give degrees"
+            log.warning(message, path, kind, ", ".join(anchor_ids))
 
 
 def _is_sorted(column: np.ndarray) -> bool:
@@ -139,11 +179,23 @@ def _is_sorted(column: np.ndarray) -> bool:
     return bool(rises.any() and (rises.min() >= 0 or rises.max() <= 0))
 
 
+def _is_in_order_of_time(recording: Recording, restarts: np.ndarray) -> bool:
+    """Whether the pieces between the restarts of time could be runs, as those of a file sorted otherwise cannot."""
+    measured = [column[~np.isnan(column)] for column in recording.reports.measured.T]
+    if any(map(_is_sorted, [*measured, *recording.truth_m.T])):
+        return False
+    if len(restarts) < FEW_RESTARTS:
+        return True
+    changes = [np.diff(column) != 0 for column in measured]
+    sorted_within_groups = any(changed.any() and changed.mean() < SORT_KEY_CHANGES for changed in changes)
+    return bool(np.median(np.diff(restarts)) >= ENOUGH and not sorted_within_groups)
+
+
 def _check_for_restarts(path: Path, recording: Recording) -> None:
     """Rows may come in any order. But where time starts again, no anchor may hear a tag over the same time twice."""
     reports = recording.reports
     restarts = np.flatnonzero(np.diff(reports.time_s) < -1.0) + 1
-    if not 0 < len(restarts) < MAX_RUNS or any(map(_is_sorted, [*reports.measured.T, *recording.truth_m.T])):
+    if not len(restarts) or not _is_in_order_of_time(recording, restarts):
         return
     # An anchor's angles may come from a second board, with a log of its own.
     links = 2 * _link_numbers(reports) + np.isnan(reports.measured[:, RSSI])
@@ -169,12 +221,18 @@ def _check_for_leaps(path: Path, recording: Recording) -> None:
     """
     known = recording.take(~np.isnan(recording.truth_m[:, 0]))
     steps = _steps(known, _tag_numbers(known.reports))
-    leaps_m = steps.shift_m[steps.moved_m > TRUTH_SLACK_M + BRISK_M_S * steps.elapsed_s]
+    leaps = np.flatnonzero(steps.moved_m > TRUTH_SLACK_M + BRISK_M_S * steps.elapsed_s)
+    leaps_m = steps.shift_m[leaps]
     lengths_m = np.hypot(*leaps_m.T)
     undone = np.hypot(*(leaps_m[1:] + leaps_m[:-1]).T) < lengths_m[1:] / 2
-    if len(undone) >= ENOUGH and undone.mean() > REVERSING_SHARE:
-        apart_m = np.median(lengths_m)
-        raise UserError(f"{path}: by x_m and y_m, a tag is in two places at once, {apart_m:.1f} m apart. {_TWO_RUNS}")
+    if len(undone) < ENOUGH or undone.mean() <= REVERSING_SHARE:
+        return
+    problem = f"{path}: by x_m and y_m, a tag is in two places at once, {np.median(lengths_m):.1f} m apart."
+    stays = np.diff(leaps)  # in rows, at the one place and the other in turn
+    ratios = np.maximum(stays[1:] / stays[:-1], stays[:-1] / stays[1:])
+    if np.median(ratios) <= LOPSIDED:
+        raise UserError(f"{problem} {_TWO_RUNS}")
+    log.warning("%s Either the truth has outliers, or these are several runs: save each in a file of its own", problem)
 
 
 def _share_outside(site: Site, truth_m: np.ndarray) -> float:
@@ -194,17 +252,18 @@ def _misreading(site: Site, truth_m: np.ndarray) -> Optional[str]:
 def check_truth(site: Site, path: Path, truth_m: np.ndarray) -> None:
     """Raises UserError for true places that cannot be in this site's frame. A tag may well step outside a little."""
     truth_m = truth_m[~np.isnan(truth_m[:, 0])]
-    truth_m = np.ascontiguousarray(truth_m[:: len(truth_m) // SAMPLE_ROWS + 1])
     outside_m = -depths_m(site.outline_m, truth_m)
     share = np.mean(outside_m > OUTSIDE_M)
-    if share <= SOME_OUTSIDE:
+    beyond_radio = outside_m > BEYOND_RADIO_M
+    if share <= SOME_OUTSIDE and not beyond_radio.any():
         return
-    cause = _misreading(site, truth_m)
+    cause = _misreading(site, truth_m[beyond_radio] if beyond_radio.any() else truth_m)
     x_m, y_m = truth_m[outside_m.argmax()]
     problem = (
-        f"{path}: {share:.0%} of the true places are outside the outline in {site.path}, such as ({x_m:g}, {y_m:g}). "
+        f"{path}: {100 * share:.3g}% of the true places are outside the outline in {site.path}, "
+        f"such as ({x_m:g}, {y_m:g}). "
         f"{cause or ''}Give x_m and y_m in metres, from the same origin as the site file's, or widen its outline."
     )
-    if share > MOSTLY_OUTSIDE or outside_m.max() > BEYOND_RADIO_M:
+    if share > MOSTLY_OUTSIDE or beyond_radio.any():
         raise UserError(problem)
     log.warning("%s", problem)
