@@ -65,12 +65,22 @@ def test_what_cannot_be_used_is_counted(site):
     [
         ((0, "forklift", "nroth", -60), "no such anchor. It has west, south"),
         ((float("nan"), "forklift", "west", -60), "time_s is nan"),
+        ((1798900000000, "forklift", "west", -60), "not in milliseconds"),
+        ((0, "forklift", "west", ""), "None for what was not measured"),
+        ((0, 8401, "west", -60), "as a string"),
         ((0, "my tag", "west", -60), "tag 'my tag': expected an address"),
     ],
 )
 def test_a_mistake_is_named(site, report, message):
     with pytest.raises(UserError, match=message):
         Locator(load_site(site.path)).add(*report)
+
+
+def test_a_long_silence_passes_at_the_latest_times_there_are(site):
+    locator = Locator(load_site(site.path))
+    for step in range(50):
+        locator.add(9.9e10 + 100.03 * step, "forklift", "west", -60)
+    assert len(locator.locate()) == 50
 
 
 def test_a_site_from_text_reports_its_mistakes_and_finds_its_model_in_the_folder_given(site):

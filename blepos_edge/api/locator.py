@@ -11,7 +11,7 @@ from blepos_edge.base.errors import UserError
 from blepos_edge.config import load
 from blepos_edge.config.doubts import warn_of_doubts
 from blepos_edge.data.positions import Positions
-from blepos_edge.data.reports import canonical_id, make_reports
+from blepos_edge.data.reports import LATEST_S, canonical_id, make_reports
 from blepos_edge.inference.model import load_model
 from blepos_edge.positioning.pipeline import Pipeline
 from blepos_edge.positioning.replay import replay_positions
@@ -89,15 +89,21 @@ class Locator:
         """Take one report for the next `locate`. `tag` is a tag's name or id, and `anchor` an anchor's id."""
         if anchor not in self._anchor_index:
             raise UserError(f"{anchor!r}: the site has no such anchor. It has {', '.join(self._anchor_index)}.")
-        if not math.isfinite(time_s):
-            raise UserError(f"time_s is {time_s}. Give the report's time in seconds, from any origin.")
+        try:
+            time_s = float(time_s)
+            measured = [math.nan if value is None else float(value) for value in (rssi_dbm, azimuth_deg, elevation_deg)]
+        except (TypeError, ValueError) as error:
+            raise UserError(f"{error}. Give numbers, and None for what was not measured.") from error
+        if not abs(time_s) <= LATEST_S:
+            raise UserError(f"time_s is {time_s}. Give the report's time in seconds, and not in milliseconds.")
+        if not isinstance(tag, str):
+            raise UserError(f"tag {tag!r}: give a tag's name or id as a string, which keeps its leading zeros.")
         if len(self._waiting) >= MAX_WAITING_REPORTS:
             raise UserError(f"{MAX_WAITING_REPORTS} reports are waiting, which is the limit. Call locate() more often.")
         try:
             tag_id = self._id_of_name.get(tag) or canonical_id(tag).encode()
         except ValueError as error:
             raise UserError(f"tag {tag!r}: {error}.") from error
-        measured = [math.nan if value is None else float(value) for value in (rssi_dbm, azimuth_deg, elevation_deg)]
         self._waiting.append((time_s, tag_id, self._anchor_index[anchor], measured))
 
     def locate(self) -> List[Position]:

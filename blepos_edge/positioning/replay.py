@@ -44,8 +44,10 @@ def replay(pipeline: Pipeline, parts: Iterable[Reports]) -> Iterator[Changes]:
     """
     window_s = pipeline.site.positioning.window_s
     for close_s, reports in windows(parts, window_s):
-        while pipeline.due_s < close_s - window_s - ROUNDING_S:
-            windows_ahead = math.ceil((close_s - pipeline.due_s - ROUNDING_S) / window_s) - 1
+        windows_ahead = math.inf
+        while windows_ahead > 1 and pipeline.due_s < close_s - window_s - ROUNDING_S:
+            when_due = math.ceil((close_s - pipeline.due_s - ROUNDING_S) / window_s) - 1
+            windows_ahead = min(when_due, windows_ahead - 1)  # never the same window twice, however times round
             yield pipeline.step(close_s - windows_ahead * window_s, NO_REPORTS)
         yield pipeline.step(close_s, reports)
 
