@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from blepos_edge.base.errors import UserError
+from blepos_edge.config.doubts import doubts
 from blepos_edge.config.load import load_site
 from blepos_edge.simulation.walks import tag_ids
 
@@ -42,20 +43,32 @@ def listing(site, tmp_path):
         (EDDYSTONE.replace("-", "_").upper(), [EDDYSTONE]),
         ("E2:C5:*", ["e2c500001207"]),  # and no beacon whose UUID begins so
         ("E2-C5-*", ["e2c500001207"]),
+        ("E2-C5-00-00-12-07-*", ["e2c500001207"]),
         ("e2.c*", ["e2c500001207"]),
         ("*:00:12:*", ["e2c500001207"]),  # and not half a byte further on
         ("*:12:07", ["e2c500001207"]),
     ],
 )
 def test_an_id_follows_its_own_senders_and_no_others(listing, tag_id, followed):
-    tags = listing(tag_id).tags
-    assert [sender for sender in SENDERS if tags.find(sender.encode())] == followed
+    site = listing(tag_id)
+    assert [sender for sender in SENDERS if site.tags.find(sender.encode())] == followed
+    assert not doubts(site)
+
+
+@pytest.mark.parametrize(
+    "tag_id",
+    ["0xccf957970001", "CC-F9-57-97-0-1", "ccf95797001", "CCF957-*", "0xaabb*", f"iBeacon_{DIGITS}_1_7"],
+)
+def test_an_id_that_only_a_text_receiver_or_a_recording_could_have_draws_a_warning(listing, tag_id):
+    assert "will ever hear" in "".join(doubts(listing(tag_id)))
+    assert not doubts(listing(tag_id, "text"))
 
 
 @pytest.mark.parametrize(
     "tag_id, message",
     [
         ("*-12-*", r'addresses or iBeacons. Write "\*:12:\*" for the first, or "\*-\*-\*-\*-\*-12-\*"'),
+        ("*-*-12-*", "addresses or iBeacons"),
         ("*:1:*", "two hex digits"),
         (f"{UUID}-0010-*", "without leading zeros"),
         (f"{DIGITS[:24]}*", "with its dashes"),

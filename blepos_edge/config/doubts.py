@@ -8,6 +8,8 @@ import numpy as np
 
 from blepos_edge.site.layout import Site
 from blepos_edge.site.outline import depths_m, random_places
+from blepos_edge.site.patterns import fits_a_bluetooth_id
+from blepos_edge.sources.protocols.registry import PROTOCOLS
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +21,7 @@ TOUCHING_M = 0.001
 
 def doubts(site: Site) -> List[str]:
     """Each in a sentence or two, with its remedy."""
-    return [*_zones_outside(site), *_anchors_at_one_place(site), *_tags_behind_anchors(site)]
+    return [*_zones_outside(site), *_anchors_at_one_place(site), *_tags_behind_anchors(site), *_ids_never_heard(site)]
 
 
 def warn_of_doubts(site: Site) -> Site:
@@ -71,3 +73,18 @@ def _tags_behind_anchors(site: Site) -> Iterator[str]:
                     f"{', '.join(blind)}. They cannot see a tag there, so its positions will be wrong. "
                     "Check the heights and pitch_deg."
                 )
+
+
+def _ids_never_heard(site: Site) -> Iterator[str]:
+    """Such an id is no mistake in itself, as a recording may have it."""
+    if not site.receivers or any(PROTOCOLS[receiver.protocol].gives_any_id for receiver in site.receivers):
+        return
+    riders = {receiver.tag for receiver in site.receivers}
+    listed = [tag.id for tag in site.tags if not tag.irk and tag.id not in riders]
+    listed += [anchor.beacon for anchor in site.anchors if anchor.beacon]
+    strange = [f'"{tag_id}"' for tag_id in listed if not fits_a_bluetooth_id(tag_id)]
+    if strange:
+        yield (
+            f"no receiver will ever hear {', '.join(strange[:10])}, since no address or beacon id has that form. "
+            "`blepos doctor` lists the senders in range, with lines to paste."
+        )
