@@ -116,7 +116,7 @@ def test_simulated_ports_replace_no_file(folder):
     [(None, (7, 8, 0o640)), ((5, 8, 0o664), (5, 8, 0o660)), ((5, 9, 0o644), (5, 9, 0o600))],
     ids=["a new file", "a file of the same group", "a file of another group"],
 )
-def test_a_copy_keeps_its_owner_and_gains_no_reader(tmp_path, old, expected):
+def test_a_copy_keeps_its_owner_and_gains_no_reader(tmp_path, caplog, old, expected):
     for name, rights in (("source", (7, 8, 0o640)), ("copy", old)):
         if rights:
             (tmp_path / name).touch()
@@ -126,3 +126,4 @@ def test_a_copy_keeps_its_owner_and_gains_no_reader(tmp_path, old, expected):
         status = os.fstat(file.fileno())  # before a byte is written
     assert (status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode)) == expected
     assert mode(tmp_path / "copy") == expected[2]
+    assert (f"chmod {old[2]:o}" in caplog.text) if old else not caplog.text

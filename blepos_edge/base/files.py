@@ -2,12 +2,23 @@
 
 import contextlib
 import itertools
+import logging
 import os
+import shlex
 import stat
 from pathlib import Path
 from typing import IO, Iterator, Optional
 
 from blepos_edge.base.errors import UserError
+
+log = logging.getLogger(__name__)
+
+OTHER_READERS = stat.S_IRGRP | stat.S_IROTH
+
+
+def refuse_non_file(path: Path) -> None:
+    if os.path.exists(str(path)) and not path.is_file():
+        raise UserError(f"{path}: this is a folder, a pipe or a device. Give the name of a file to write.")
 
 
 @contextlib.contextmanager
@@ -16,9 +27,8 @@ def replacing(path: Path, copy_of: Optional[Path] = None) -> Iterator[IO[bytes]]
 
     copy_of: a file whose content goes into this one. Whoever may not read that may not read this either.
     """
+    refuse_non_file(path)
     target = Path(os.path.realpath(str(path)))
-    if target.exists() and not target.is_file():
-        raise UserError(f"{path}: this is a folder or a device. Give the name of a file to write.")
     draft = target.with_name(f".{target.name}.{os.getpid()}.draft")
     try:
         old = target.stat() if target.exists() else None
@@ -32,6 +42,12 @@ def replacing(path: Path, copy_of: Optional[Path] = None) -> Iterator[IO[bytes]]
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+        if old and source and old.st_mode & OTHER_READERS & ~target.stat().st_mode:
+            log.warning(
+                "%s now has fewer readers, since %s is private. If a service reads it, give it back its rights "
+                "before that restarts: chmod %o %s",
+                *(path, copy_of, stat.S_IMODE(old.st_mode), shlex.quote(str(path))),
+            )
     except OSError as error:
         raise UserError(
             f"{path}: cannot write it: {error.strerror}. Choose a folder that exists, is writable and has room."

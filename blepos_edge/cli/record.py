@@ -11,6 +11,7 @@ import logging
 import math
 import re
 import signal
+import time
 from pathlib import Path
 from typing import List
 
@@ -128,6 +129,7 @@ def main(args: argparse.Namespace) -> int:
         with Writer(args.out, site.anchor_ids) as writer, contextlib.suppress(Stopped):
             hub.collect()  # what came while an earlier file was read
             drops_before = hub.drops
+            start_s = time.monotonic()
             session = Session(site, hub, writer, tag_id)
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 signal.signal(number, session.stop)
@@ -143,6 +145,7 @@ def main(args: argparse.Namespace) -> int:
     too_slow = _tell_drops(hub, drops_before, writer)
     if not session.counts.any() and not args.grid:
         raise UserError(
-            f"no receiver heard {args.tag or 'a listed tag'}. `blepos doctor {args.site}` shows what they hear."
+            f"no receiver heard {args.tag or 'a listed tag'} in the {time.monotonic() - start_s:.1f} s of the "
+            f"recording. `blepos doctor {args.site}` shows what they hear."
         )
     return 1 if too_slow else 0

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Callable, Deque, Iterator, Optional, Sequence
 
 from blepos_edge.base.errors import UserError
-from blepos_edge.base.files import free_name_beside, replacing
+from blepos_edge.base.files import free_name_beside, refuse_non_file, replacing
 from blepos_edge.data.recording import Recording
 from blepos_edge.data.recording_format import COLUMNS, CUT_CONTEXT_ROWS, HEADER, as_text, is_compressed, seems_cut
 from blepos_edge.data.recording_reader import load_recording
@@ -65,6 +65,7 @@ class RecordingFile:
         self._open()
 
     def _open(self) -> None:
+        refuse_non_file(self.path)
         try:
             self._file = self.path.open("a+b", buffering=0)
         except OSError as error:
@@ -130,6 +131,5 @@ class RecordingFile:
             ) from error
 
     def _pack(self, text: str) -> bytes:
-        return (
-            gzip.compress(text.encode()) if is_compressed(self.path) else text.encode()
-        )  # members can follow each other
+        """Members of a gzip file can follow each other."""
+        return gzip.compress(text.encode()) if is_compressed(self.path) else text.encode()
