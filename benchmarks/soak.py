@@ -39,7 +39,7 @@ LIMITS = {
 
 def play_crowd(run: Live, seconds: float, tag_count: int, seed: int = 0) -> None:
     start_s = time.monotonic() + 0.2
-    for part in simulate(Room(run.site), seconds, tag_count, seed=seed, stretch_s=0.2):
+    for part in simulate(Room(run.site), seconds, tag_count, seed=seed, chunk_s=0.2):
         run.rig.play(run.rig.script(part.reports), start_s)
 
 

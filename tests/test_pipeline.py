@@ -1,6 +1,11 @@
+import gc
+import itertools
+
 import numpy as np
 import pytest
+from harness import ROOT
 from live import FORKLIFT, exact
+from numba.core.dispatcher import Dispatcher
 from support import positions_of, simulated
 
 from blepos_edge.data.positions import State
@@ -96,10 +101,6 @@ def test_empty_windows_chunks_warming_up_and_the_origin_of_time_change_nothing(s
 
 
 def test_warming_up_compiles_all_that_a_run_needs(site, model_path):
-    import gc
-
-    from numba.core.dispatcher import Dispatcher
-
     def compiled():
         return {kernel: len(kernel.signatures) for kernel in gc.get_objects() if issubclass(type(kernel), Dispatcher)}
 
@@ -108,6 +109,18 @@ def test_warming_up_compiles_all_that_a_run_needs(site, model_path):
     before = compiled()
     assert len(list(replay(pipeline, [simulated(site, 20, tags=3, rate_hz=3).reports]))) > 50
     assert compiled() == before
+
+
+@pytest.mark.parametrize("method", ["fusion", "cnn-attention", "autoencoder"])
+def test_no_call_of_a_kernel_has_its_arguments_typed_afresh(site, monkeypatch, method):
+    """That is slow, and leaks on a Nano's numba."""
+    pipeline = Pipeline(site, load_model(ROOT / f"benchmarks/example-models/{method}.onnx"))
+    steps = replay(pipeline, [simulated(site, 20, tags=3).reports])
+    assert list(itertools.islice(steps, 100))
+    typed = []
+    typeof_pyval = Dispatcher.typeof_pyval
+    monkeypatch.setattr(Dispatcher, "typeof_pyval", lambda *call: typed.append(call[0]) or typeof_pyval(*call))
+    assert list(steps) and not typed
 
 
 def test_the_gate_counts_strangers_and_impossible_measurements(site):

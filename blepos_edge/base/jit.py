@@ -2,9 +2,10 @@
 
 import contextlib
 import hashlib
+import inspect
 import sys
 from pathlib import Path
-from typing import Any, Callable, TypeVar, cast
+from typing import Any, Callable, Dict, List, TypeVar, cast
 
 from numba import njit
 from numba.core.caching import FunctionCache, IndexDataCacheFile
@@ -57,6 +58,32 @@ def kernel(function: Function) -> Function:
     with contextlib.suppress(RuntimeError):  # no folder is writable
         compiled._cache = _PackageCache(function)
     return cast(Function, compiled)
+
+
+def entry_kernel(function: Function) -> Function:
+    """A kernel that Python calls with named tuples. They cross over field by field, and are put together again inside.
+
+    numba 0.53, which a Nano has, garbles its fingerprint of an argument once that passes 40 bytes, as a named tuple's
+    does. Each call then types the argument afresh, which is slow and leaks. The annotations say which are named tuples.
+    """
+    scope: Dict[str, Any] = {"__name__": function.__module__, "whole": kernel(function)}
+    names, spread, fields, gathered = [], [], [], []
+    for name, parameter in inspect.signature(function).parameters.items():
+        own_fields = [f"{name}_{field}" for field in getattr(parameter.annotation, "_fields", ())]
+        scope[f"{name}_type"] = parameter.annotation
+        names.append(name)
+        spread.append(f"*{name}" if own_fields else name)
+        fields += own_fields or [name]
+        gathered.append(f"{name}_type({', '.join(own_fields)})" if own_fields else name)
+
+    def define(parameters: List[str], callee: str, arguments: List[str]) -> Any:
+        source = f"lambda {', '.join(parameters)}: {callee}({', '.join(arguments)})"
+        defined = eval(compile(source, function.__code__.co_filename, "eval"), scope)
+        defined.__qualname__ = f"{function.__name__}_to_{callee}"  # names its files in the cache
+        return defined
+
+    scope["flat"] = kernel(define(fields, "whole", gathered))
+    return cast(Function, define(names, "flat", spread))
 
 
 def formula(function: Function) -> Function:

@@ -10,7 +10,7 @@ from typing import Dict, List, NamedTuple, Optional, Set, Tuple
 
 import numpy as np
 
-from blepos_edge.base.jit import kernel
+from blepos_edge.base.jit import entry_kernel
 from blepos_edge.data.health import AnchorStatus
 from blepos_edge.data.reports import RSSI
 from blepos_edge.positioning.raim import FadingParity, Parity, parity
@@ -182,7 +182,7 @@ class AnchorHealth:
         return f"{' and '.join(findings)} from what the others imply, so that is set aside. {remedy}"
 
 
-@kernel
+@entry_kernel
 def _copy_measurements(reports: SlottedReports, rows: np.ndarray, first_row: int, measured: np.ndarray) -> None:
     """Fill in `measured`, (tags, anchors, 3), for the window's rows from `first_row` on. The last report wins."""
     for report in range(len(rows)):

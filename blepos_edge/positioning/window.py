@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Tuple
 
 import numpy as np
 
-from blepos_edge.base.jit import formula, kernel
+from blepos_edge.base.jit import entry_kernel, formula, kernel
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI, Reports
 
 # Specified: the model files were trained with these three, so they must not change.
@@ -123,7 +123,7 @@ def _average(reports: SlottedReports, rows: np.ndarray, shape: Tuple[int, int]) 
     return means
 
 
-@kernel
+@entry_kernel
 def _summarise(reports: SlottedReports, memory: _Memory) -> Tuple[np.ndarray, ...]:
     """The fields of a Window after `reports`. Updates `memory`."""
     rows, slots = _number_rows(reports.slot, memory.row_of)

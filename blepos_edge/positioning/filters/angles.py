@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blepos_edge.base.jit import kernel
+from blepos_edge.base.jit import entry_kernel, kernel
 from blepos_edge.data.reports import AZIMUTH
 from blepos_edge.positioning.window import LOST_S, SlottedReports, Window
 from blepos_edge.radio.model import wrap_deg
@@ -69,7 +69,7 @@ class AngleFilter:
         return np.where(self._counts[window.slots] > 0, self._angles_deg[window.slots], np.nan)
 
 
-@kernel
+@entry_kernel
 def _follow(reports: SlottedReports, states: np.ndarray, settings: _Settings) -> None:
     for report in range(len(reports.slot)):
         anchor = reports.anchor[report]

@@ -5,7 +5,7 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from blepos_edge.base.jit import kernel
+from blepos_edge.base.jit import entry_kernel, kernel
 from blepos_edge.data.reports import RSSI
 from blepos_edge.positioning.window import LOST_S, SlottedReports, Window
 from blepos_edge.radio.model import distance_at_m
@@ -51,7 +51,7 @@ class DistanceFilter:
         return _average(window.slots, self._rings.distances_m, self._rings.pushed)
 
 
-@kernel
+@entry_kernel
 def _push(reports: SlottedReports, rings: _Rings, rssi_1m_dbm: np.ndarray, exponent: np.ndarray) -> None:
     median_count = rings.rssi_dbm.shape[2]
     average_count = rings.distances_m.shape[2]

@@ -13,7 +13,7 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from blepos_edge.base.jit import kernel
+from blepos_edge.base.jit import entry_kernel
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
 from blepos_edge.positioning.window import LOST_S, MEAN_COSINE, MEAN_ELEVATION, MEAN_POWER, MEAN_SINE, Window
 
@@ -46,7 +46,7 @@ class FadingMeans:
         return self._faded
 
 
-@kernel
+@entry_kernel
 def _fold(
     slots: np.ndarray, elapsed_s: np.ndarray, window_means: np.ndarray, time_constants_s: np.ndarray, faded: Faded
 ) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blepos_edge.base.jit import kernel
+from blepos_edge.base.jit import entry_kernel
 from blepos_edge.data.reports import RSSI
 from blepos_edge.positioning.window import LOST_S, RECENT_S, SlottedReports, Window
 
@@ -30,7 +30,7 @@ class RssiSamples:
         return self._held.samples_dbm[window.slots]
 
 
-@kernel
+@entry_kernel
 def _advance(slots: np.ndarray, time_s: np.ndarray, elapsed_s: np.ndarray, age_s: np.ndarray, held: _Held) -> None:
     """Shift each tag's samples up to its newest report, repeating the last one."""
     count = held.samples_dbm.shape[2]
@@ -51,7 +51,7 @@ def _advance(slots: np.ndarray, time_s: np.ndarray, elapsed_s: np.ndarray, age_s
                 samples_dbm[index] = math.nan if silent else samples_dbm[min(index + steps, count - 1)]
 
 
-@kernel
+@entry_kernel
 def _hold(reports: SlottedReports, held: _Held) -> None:
     """Write each report's RSSI into its own sample and all later ones."""
     newest = held.samples_dbm.shape[2] - 1

@@ -9,7 +9,7 @@ from typing import Any, Dict, Sequence
 
 import numpy as np
 
-from blepos_edge.base.jit import kernel
+from blepos_edge.base.jit import entry_kernel, kernel
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
 from blepos_edge.positioning.filters.means import Faded, FadingMeans
 from blepos_edge.positioning.fixes import CORRELATION_S, FIX_COLUMNS, LAG_S, MOVING_LOG_ODDS, PLACE, VAR_X, VAR_Y, X, Y
@@ -81,7 +81,7 @@ def _squared_gaps_m2(fixes: np.ndarray, spots_m: np.ndarray) -> np.ndarray:
     return gaps_m2
 
 
-@kernel
+@entry_kernel
 def _inputs(slots: np.ndarray, faded: Faded, usual_dbm: np.ndarray, has_angles: np.ndarray, size: int) -> np.ndarray:
     """The network's inputs, float32 (tags, size). For each time constant in turn:
 

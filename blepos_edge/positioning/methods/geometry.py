@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Tuple
 
 import numpy as np
 
-from blepos_edge.base.jit import kernel
+from blepos_edge.base.jit import entry_kernel, kernel
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
 from blepos_edge.positioning.filters.means import Faded, FadingMeans
 from blepos_edge.positioning.fixes import CORRELATION_S, COV_XY, FIX_COLUMNS, LAG_S, LONGEST_FIX_S, VAR_X, VAR_Y, X, Y
@@ -142,7 +142,7 @@ def _tabulate(outline_m: np.ndarray, calibration: Calibration, heights_m: np.nda
     return _Tables(prior, expected, calibration.noise, grid.origin_m, grid.cell_m)
 
 
-@kernel
+@entry_kernel
 def _locate(heard: _Heard, faded: Faded, tables: _Tables, states: np.ndarray) -> np.ndarray:
     """The fixes of a window. Updates the states of its tags."""
     measured, weight = _current_measurements(heard, faded, tables.noise)

@@ -5,7 +5,7 @@ from typing import Dict, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-from blepos_edge.base.jit import kernel
+from blepos_edge.base.jit import entry_kernel
 from blepos_edge.data.positions import State
 from blepos_edge.positioning.slots import TagSlots
 from blepos_edge.positioning.tracking.zones import NOWHERE, Zones
@@ -64,7 +64,7 @@ class Presence:
         return changes
 
 
-@kernel
+@entry_kernel
 def _review(slots: _Slots, count: int, oldest_s: float, listening_since_s: float) -> Tuple[np.ndarray, float]:
     """Bring `told` up to date for the first `count` slots. A tag that was heard before `oldest_s` is not present.
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Tuple
 
 import numpy as np
 
-from blepos_edge.base.jit import kernel
+from blepos_edge.base.jit import entry_kernel, kernel
 from blepos_edge.positioning.fixes import COV_XY, LAG_S, VAR_X, VAR_Y
 from blepos_edge.positioning.slots import TagSlots
 from blepos_edge.positioning.tracking.imm import MOVING, STILL, correct_modes, predict_modes, start
@@ -65,7 +65,7 @@ class Tracker:
         return Tracks(*_track(window.slots, window.elapsed_s, fixes, self._estimates, self._bounds))
 
 
-@kernel
+@entry_kernel
 def _track(
     slots: np.ndarray, elapsed_s: np.ndarray, fixes: np.ndarray, estimates: _Estimates, bounds: _Bounds
 ) -> Tuple[np.ndarray, ...]:

@@ -12,7 +12,7 @@ from typing import List, NamedTuple, Optional
 
 import numpy as np
 
-from blepos_edge.base.jit import kernel
+from blepos_edge.base.jit import entry_kernel, kernel
 from blepos_edge.positioning.tracking.tracker import Tracks
 from blepos_edge.positioning.window import LOST_S, Window
 from blepos_edge.site import Site
@@ -78,7 +78,7 @@ def _slack_m(accuracy_m: float, speed_m_s: float) -> float:
     return accuracy_m * (STILL_SLACK_SHARE + walking * (WALKING_SLACK_SHARE - STILL_SLACK_SHARE))
 
 
-@kernel
+@entry_kernel
 def _follow(slots: np.ndarray, elapsed_s: np.ndarray, tracks: Tracks, shapes: _Shapes, memory: _Memory) -> None:
     for row in range(len(slots)):
         slot = slots[row]
