@@ -147,7 +147,7 @@ def test_a_kernel_cache_that_a_power_cut_emptied_is_written_again(tmp_path):
             [sys.executable, "-c", program], env={**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}, check=True
         )
         files = list(tmp_path.glob("**/*.nb[ic]"))
-        assert files and all(path.stat().st_size for path in files)
+        assert len(files) == 6 and all(path.stat().st_size for path in files)
         for path in files:
             path.write_bytes(b"")
 
