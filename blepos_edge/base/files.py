@@ -65,7 +65,7 @@ def _give_rights(descriptor: int, old: Optional[os.stat_result], source: Optiona
     for owner, group in ((-1, pattern.st_gid), (pattern.st_uid, -1)):
         with contextlib.suppress(OSError):  # only root may give a file away
             os.fchown(descriptor, owner, group)
-    mode = stat.S_IMODE(pattern.st_mode) if old else stat.S_IRUSR | stat.S_IWUSR | pattern.st_mode & 0o044
+    mode = stat.S_IMODE(pattern.st_mode) if old else stat.S_IRUSR | stat.S_IWUSR | pattern.st_mode & OTHER_READERS
     for limit in filter(None, (old, source)):
         if limit.st_mode & stat.S_IROTH:
             continue

@@ -153,14 +153,16 @@ def _check_angles(site: Site, path: Path, recording: Recording) -> None:
     suspects: Dict[str, List[str]] = {"azimuth": [], "elevation": []}
     confirmed = False  # by the elevations, or by the truth
     for index, anchor in enumerate(site.anchors):
-        own = recording.take(recording.reports.anchor == index)
-        azimuths, elevations = own.reports.measured[:, [AZIMUTH, ELEVATION]].T
-        if not anchor.angles or np.isfinite(azimuths).sum() < ENOUGH:
+        if not anchor.angles:
+            continue
+        own = recording.reports.anchor == index
+        azimuths, elevations = recording.reports.measured[own][:, [AZIMUTH, ELEVATION]].T
+        if np.isfinite(azimuths).sum() < ENOUGH:
             continue
         judged_count += 1
         if _could_be_radians(azimuths, 2 * np.pi):
             suspects["azimuth"].append(anchor.id)
-            confirmed |= _could_be_radians(elevations, 2 * np.pi) or _sweeps_past(anchor, own.truth_m)
+            confirmed |= _could_be_radians(elevations, 2 * np.pi) or _sweeps_past(anchor, recording.truth_m[own])
         elif _could_be_radians(elevations, np.pi):
             suspects["elevation"].append(anchor.id)
     if confirmed and len(suspects["azimuth"]) == judged_count >= 2:
