@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Mean error on the public recordings, without a survey and with one, beside nearest-neighbour fingerprints.
+"""Error, right room and right floor on the public recordings, without a survey and with one, beside the baselines.
 
 Then: how it holds up with an anchor silent, another tag, a fast tag and wrong yaws, and in simulated rooms of other
 sizes. It needs PyTorch, unless --models holds the models from an earlier run.
@@ -19,26 +19,23 @@ from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 from harness import SITES, describe_machine, json_file, run_main
-from rooms import ROOMS, simulated_survey
-from scipy.spatial import cKDTree
+from rooms import BUILDING, ROOMS, simulated_survey
+from simplest import loudest, nearest_neighbours
 
 from blepos_edge.base.errors import UserError
 from blepos_edge.config.load import load_site
 from blepos_edge.data.recording import Recording, join_recordings
 from blepos_edge.inference.model import Model, load_model
-from blepos_edge.positioning.filters.means import FadingMeans
 from blepos_edge.positioning.pipeline import Pipeline
 from blepos_edge.positioning.replay import replay_positions
-from blepos_edge.positioning.window import MEAN_POWER, POWER_SCALE_DB, Window, power_to_dbm
 from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import Route, walk, wander
 from blepos_edge.site import Site, Tag, TagList, Zone
 from blepos_edge.sources.gate import Gate
 from blepos_edge.survey.calibrate import calibrate
-from blepos_edge.survey.evaluate import join_scores, score
-from blepos_edge.survey.examples import examples, window_means
+from blepos_edge.survey.evaluate import Scores, join_scores, score
+from blepos_edge.survey.examples import window_means
 from blepos_edge.survey.load import load_survey
-from blepos_edge.survey.spots import spot_numbers
 from blepos_edge.survey.stretches import stretches, stretches_of
 
 SPLITS = {  # the site, what to train on, and what to test on
@@ -47,7 +44,8 @@ SPLITS = {  # the site, what to train on, and what to test on
     "ceiling": ("ceiling", "survey.*", {"ceiling standing": "standing.*", "ceiling walks": "walks.*"}),
     "tetam": ("tetam", "survey.*", {"tetam walks": "walk-*", "tetam nine months later": "nine-months-later.*"}),
 }
-NEIGHBOURS, FINGERPRINT_S = 5, 1.0
+BUILDINGS = ("house", "sparse", "aisles", "building")  # which are measured without a survey; the last is simulated
+EVERY_NAME = [*SPLITS, *BUILDINGS, *ROOMS]
 
 
 def load(sites: Path, split: str, pattern: str) -> Tuple[Site, List[Recording]]:
@@ -68,40 +66,22 @@ def trained(site: Site, surveys: Sequence[Recording], path: Path) -> Tuple[Model
 
 
 def measure(site: Site, model: Optional[Model], tests: Sequence[Recording]) -> Dict[str, float]:
+    return summarise([score(site, model, test) for test in tests])
+
+
+def summarise(scores: Sequence[Scores]) -> Dict[str, float]:
     """A summary whose `mean_m` is the mean of the recordings' means."""
-    scores = [score(site, model, test) for test in tests]
-    return {**join_scores(scores).summary(), "mean_m": float(np.mean([part.error_m.mean() for part in scores]))}
+    summary = join_scores(scores).summary()
+    if "mean_m" in summary:
+        summary["mean_m"] = float(np.mean([part.error_m.mean() for part in scores]))
+    return summary
 
 
-def nearest_neighbours_m(site: Site, surveys: Sequence[Recording], tests: Sequence[Recording]) -> float:
-    """The mean error of the usual baseline: the nearest few of the surveyed spots' mean fingerprints."""
-
-    def fingerprints(recordings: Sequence[Recording]) -> Tuple[np.ndarray, np.ndarray]:
-        parts = stretches_of(recordings)
-        means = FadingMeans(len(parts), len(site.anchors), [FINGERPRINT_S])
-
-        def fingerprint(window: Window) -> np.ndarray:
-            values = means.update(window).means[window.slots, 0]
-            values[..., MEAN_POWER] = power_to_dbm(np.maximum(values[..., MEAN_POWER], np.exp(-100 / POWER_SCALE_DB)))
-            return (values / [5.0, 0.15, 0.15, 15.0]).reshape(len(values), -1)  # each by its usual noise
-
-        return examples(site, parts, fingerprint)[:2]
-
-    known, known_m = fingerprints(surveys)
-    spot = spot_numbers(known_m, 0.25)
-    prints, spots_m = (
-        np.array([column[spot == number].mean(axis=0) for number in range(spot.max() + 1)])
-        for column in (known, known_m)
-    )
-    errors_m = []
-    for test in tests:
-        seen, truth_m = fingerprints([test])
-        distances, nearest = cKDTree(prints).query(seen, NEIGHBOURS)
-        weights = 1 / (distances[..., None] ** 2 + 1e-6)
-        errors_m.append(
-            np.linalg.norm((weights * spots_m[nearest]).sum(axis=1) / weights.sum(axis=1) - truth_m, axis=1).mean()
-        )
-    return float(np.mean(errors_m))
+def baselines(site: Site, surveys: Sequence[Recording], tests: Sequence[Recording]) -> Dict[str, Dict[str, float]]:
+    found = {"loudest": summarise([loudest(site, test) for test in tests])}
+    if surveys:
+        found["knn"] = summarise(nearest_neighbours(site, surveys, tests))
+    return found
 
 
 def stress(site: Site, model: Model, tests: Sequence[Recording]) -> Dict[str, float]:
@@ -130,7 +110,7 @@ def after_wrong_yaws(site: Site, surveys: Sequence[Recording], tests: Sequence[R
 def forklift(site: Site) -> Dict[str, float]:
     """Geometry's error on one route at two speeds."""
     rng, found = np.random.default_rng(0), {}
-    route = wander(site.outline_m, 600, 1.0, rng)
+    route = wander(site, 600, 1.0, rng)
     length_m = np.append(0, np.linalg.norm(np.diff(route.place_m, axis=0), axis=1).cumsum())
     for name, speed_m_s, tag in (
         ("walker at 1 m/s", 1.0, Tag("a")),
@@ -154,7 +134,7 @@ def zones_east_of(
 def zone_figures(site: Site, model: Optional[Model], tests: Sequence[Recording]) -> str:
     """With a border right through each spot where the tag stands, or else with borders across its walks."""
     changes, delays_s = [], []
-    for part in (part.take(~np.isnan(part.truth_m[:, 0])) for test in tests for part in stretches(test)):
+    for part in (part.take(part.has_place) for test in tests for part in stretches(test)):
         time_s, x_m = part.reports.time_s, part.truth_m[:, 0]
         if not np.ptp(part.truth_m, axis=0).any():
             position_s, east = zones_east_of(site, model, part, x_m[0])
@@ -173,9 +153,41 @@ def zone_figures(site: Site, model: Optional[Model], tests: Sequence[Recording])
     return f"{len(delays_s)} crossings showed after {median_s:.1f} s at the median, and 90 % within {p90_s:.1f} s"
 
 
+def building_rows(name: str, sites: Path) -> List[Dict[str, Any]]:
+    surveys = []
+    if name == "building":
+        site, rate_hz = BUILDING
+        surveys = [simulated_survey(site, 900, rate_hz, 1, tag_count=4)]
+        tests = {"simulated building": simulated_survey(site, 600, rate_hz, 2, tag_count=4)}
+    elif name == "aisles":
+        site = load_site(sites / name / "site.toml")
+        tests = {name: load_survey(site, sites / name / "walk.csv.gz")}
+    else:
+        site = load_site(sites / name / "site.toml")
+        surveys = [load_survey(site, sites / name / "walk-through.csv.gz")]
+        tests = {f"{name}, {part}": load_survey(site, sites / name / f"{part}.csv.gz") for part in ("test", "earlier")}
+    cases = [(title, site, test) for title, test in tests.items()]
+    if site.zones:
+        title, _, test = cases[0]
+        cases.append(
+            (f"{title}, no walls", site._replace(zones=tuple(z._replace(walls=False) for z in site.zones)), test)
+        )
+    return [
+        {
+            "test": title,
+            "real": name != "building",
+            "geometry": measure(each, None, [test]),
+            **baselines(each, surveys, [test]),
+        }
+        for title, each, test in cases
+    ]
+
+
 def rows_of(job: Tuple[str, Path, Path]) -> List[Dict[str, Any]]:
     name, sites, models = job
     logging.disable(logging.WARNING)
+    if name in BUILDINGS:
+        return building_rows(name, sites)
     if name in SPLITS:
         site, surveys = load(sites, name, SPLITS[name][1])
         tests = {title: load(sites, name, pattern)[1] for title, pattern in SPLITS[name][2].items()}
@@ -198,12 +210,11 @@ def rows_of(job: Tuple[str, Path, Path]) -> List[Dict[str, Any]]:
             for method, each in (("geometry", None), ("fusion", model))
             if name in SPLITS
         }
-        knn_m = nearest_neighbours_m(site, surveys, recordings)
         rows.append(
             {
                 "test": title,
                 "real": name in SPLITS,
-                "knn_m": knn_m,
+                **baselines(site, surveys, recordings),
                 **figures,
                 "training_s": training_s,
                 "also": also,
@@ -213,18 +224,32 @@ def rows_of(job: Tuple[str, Path, Path]) -> List[Dict[str, Any]]:
     return rows
 
 
-def print_rows(rows: List[Dict[str, Any]]) -> None:
-    print(f"{'':34}{'':8}{'no survey (geometry)':26}surveyed (fusion)")
-    print(f"{'test':34}kNN m   " + "mean m  held  radius/mean  " * 2 + "training s")
+def print_zone_rows(rows: List[Dict[str, Any]]) -> None:
+    print(f"{'':34}{'':14}{'loudest anchor':24}{'surveyed kNN':24}no survey (geometry)")
+    print(f"{'test':34}true changes  " + "  room   floor  changes " * 3)
     for row in rows:
+        figures = (row[key] for key in ("loudest", "knn", "geometry"))
+        cells = [f"{m['right_zone']:6.1%}  {m['right_floor']:6.1%}  {m['zone_changes']:7d} " for m in figures]
+        print(f"{row['test']:34}{row['geometry']['true_zone_changes']:12d}  ", *cells, sep="")
+    print()
+
+
+def print_rows(rows: List[Dict[str, Any]]) -> None:
+    zoned = [row for row in rows if "right_floor" in row["geometry"]]
+    if zoned:
+        print_zone_rows(zoned)
+    rows = [row for row in rows if "mean_m" in row["geometry"]]
+    print(f"{'':34}{'':20}{'no survey (geometry)':26}surveyed (fusion)")
+    print(f"{'test':34}centroid m  kNN m   " + "mean m  held  radius/mean  " * 2 + "training s")
+    for row in rows:
+        knn = f"{row['knn']['mean_m']:5.2f}" if "knn" in row else ""
         cells = [
             f"{m['mean_m']:6.3f}  {m['accuracy_held']:4.0%}  {m['median_accuracy_m'] / m['mean_m']:11.1f}"
-            for m in (row["geometry"], row["fusion"])
+            for m in (row[method] for method in ("geometry", "fusion") if method in row)
         ]
-        print(
-            f"{row['test']:34}{row['knn_m']:5.2f}   {cells[0]}  {cells[1]}  {row['training_s'] or float('nan'):10.0f}"
-        )
-    real = [row[method] for row in rows if row["real"] for method in ("geometry", "fusion")]
+        training = f"{row['training_s']:10.0f}" if row.get("training_s") else ""
+        print(f"{row['test']:34}{row['loudest']['mean_m']:10.2f}  {knn:5} ", *cells, training, sep="  ")
+    real = [row[method] for row in rows if row["real"] for method in ("geometry", "fusion") if method in row]
     if real:
         held, positions = [m["accuracy_held"] for m in real], [m["positions"] for m in real]
         print(
@@ -233,9 +258,9 @@ def print_rows(rows: List[Dict[str, Any]]) -> None:
         )
         print(f"The lowest coverage of reports by positions was {min(m['coverage'] for m in real):.1%}.\n")
     for row in rows:
-        for what, error_m in row["also"].items():
+        for what, error_m in row.get("also", {}).items():
             print(f"{row['test']}: {what}: {error_m:.3f} m")
-        for method, text in row["zones"].items():
+        for method, text in row.get("zones", {}).items():
             print(f"{row['test']}: zones by {method}: {text}")
 
 
@@ -244,14 +269,12 @@ def main() -> int:
     parser.add_argument(
         "--sites", type=Path, default=SITES, metavar="DIR", help="the public recordings (default: $BLEPOS_SITES)"
     )
-    parser.add_argument(
-        "--only", nargs="+", choices=[*SPLITS, *ROOMS], default=[*SPLITS, *ROOMS], help="run just these"
-    )
+    parser.add_argument("--only", nargs="+", choices=EVERY_NAME, default=EVERY_NAME, help="run just these")
     parser.add_argument("--models", type=Path, metavar="DIR", help="keep the models here, and use those that are there")
     parser.add_argument("--json", type=json_file, metavar="FILE", help="also write the rows to this file")
     args = parser.parse_args()
     os.environ["TQDM_DISABLE"] = "1"
-    names = [name for name in args.only if name in ROOMS or args.sites.is_dir()]
+    names = [name for name in args.only if name in (*ROOMS, "building") or args.sites.is_dir()]
     if names != args.only:
         print(f"The public recordings are not in {args.sites}, so their rows are skipped.")
     if not names:

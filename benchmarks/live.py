@@ -9,19 +9,19 @@ from harness import Daemon, Mosquitto, Subscriber, wait_for
 
 from blepos_edge.data.recording import Recording
 from blepos_edge.data.reports import make_reports
-from blepos_edge.radio import model as radio
+from blepos_edge.radio.calibration import Calibration
 from blepos_edge.simulation.rig import EXAMPLE_SITE, Rig
 
 FORKLIFT = b"c00000000001"  # a tag of the example site
 
 
-def exact(site, times_s, places_m, tag=FORKLIFT, height_m=None):
+def exact(site, times_s, places_m, tag=FORKLIFT, height_m=None, floor=0):
     """The survey that error-free anchors would give for a tag at one place, or at one for each time."""
     places_m = np.broadcast_to(np.array(places_m, float), (len(times_s), 2))
-    measured = radio.expected(site.anchors, places_m, site.tag_height_m if height_m is None else height_m)
+    measured = Calibration(site).expected(places_m, site.tag_height_m if height_m is None else height_m, floor)
     count = len(site.anchors)
     reports = make_reports(np.repeat(times_s, count), tag, np.tile(np.arange(count), len(times_s)), measured)
-    return Recording(reports, np.repeat(places_m, count, axis=0))
+    return Recording.of(reports, np.repeat(places_m, count, axis=0), floor)
 
 
 class Live:

@@ -10,7 +10,7 @@ from blepos_edge.data.recording import Recording, join_recordings
 from blepos_edge.simulation.rig import EXAMPLE_SITE
 from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import simulate
-from blepos_edge.site import Anchor, Site
+from blepos_edge.site import Anchor, Floor, Site, Zone
 
 
 def rectangle(
@@ -22,7 +22,9 @@ def rectangle(
         x_m, y_m = (size_m * spot).tolist()
         yaw_deg = float(np.degrees(np.arctan2(depth_m / 2 - y_m, width_m / 2 - x_m)))
         anchors.append(Anchor(f"a{number}", (x_m, y_m, height_m), angles, yaw_deg, -90.0 if angles == "polar" else 0.0))
-    return Site(Path("simulated"), "simulated", size_m * [[0, 0], [1, 0], [1, 1], [0, 1]], 1.2, tuple(anchors))
+    return Site(
+        Path("simulated"), "simulated", (Floor(size_m * [[0, 0], [1, 0], [1, 1], [0, 1]]),), 1.2, tuple(anchors)
+    )
 
 
 def lattice(across: int, along: int, inset: float = 0.0) -> Sequence[Tuple[float, float]]:
@@ -39,3 +41,22 @@ ROOMS = {  # each with its tags' report rate
     "small-rssi": (rectangle(5, 4, lattice(2, 2), 2.4), 10.0),
     "large-rssi": (rectangle(30, 20, lattice(4, 3), 3.0), 1.0),
 }
+
+
+def building(floor_count: int, rooms_across: int, rooms_along: int, anchor_every: int = 1) -> Site:
+    """Floors of 4 x 5 m rooms, with an RSSI anchor near a corner of every so many."""
+    room_m = np.array([4.0, 5.0])
+    square = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+    floors, zones, anchors = [], [], []
+    for level in range(floor_count):
+        floors.append(Floor(square * room_m * [rooms_across, rooms_along], f"floor{level}", 3.0 * level))
+        for i, j in np.ndindex(rooms_across, rooms_along):
+            name = f"r{level}-{i}-{j}"
+            zones.append(Zone(name, (square + [i, j]) * room_m, floors[-1].name, walls=True))
+            if (i + j + level) % anchor_every == 0:
+                x_m, y_m = ((np.array([i, j]) + 0.3) * room_m).tolist()
+                anchors.append(Anchor(name, (x_m, y_m, 2.0), floor=floors[-1].name))
+    return Site(Path("simulated"), "simulated", tuple(floors), 1.2, tuple(anchors), zones=tuple(zones))
+
+
+BUILDING = (building(3, 6, 3, anchor_every=2), 2.0)

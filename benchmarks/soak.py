@@ -122,7 +122,7 @@ def strangers(live: MakeLive, count: int = 1_000_000, matched: bool = False) -> 
         while data:
             data = data[run.rig.ports[0].write(data) :]
             time.sleep(0.004)
-        before_mb = before_mb or (first > 10_000 and run.daemon.resident_mb())
+        before_mb = before_mb or (first > 10_000 and run.subscriber.next_health() and run.daemon.resident_mb())
     health = run.subscriber.next_health()
     run.next("/forklift/position")
     seen = run.daemon.log + repr(run.subscriber.messages)
@@ -169,7 +169,7 @@ def week(live: MakeLive, days: float = 7) -> Figures:
             truth_m.update(zip(part.reports.time_s.tolist(), part.truth_m.tolist()))
             yield part
 
-    save_recording(path, remembered(simulate(Room(run.site), seconds, rate_hz=1)), run.site.anchor_ids)
+    save_recording(path, remembered(simulate(Room(run.site), seconds, rate_hz=1)), run.site.names)
     errors_m, resident_mb = [], []
     with subprocess.Popen([*BLEPOS, "replay", str(run.site.path), str(path)], stdout=subprocess.PIPE) as replay:
         for position in (json.loads(line.decode()) for line in replay.stdout):

@@ -27,7 +27,7 @@ def site():
 def walk_path(site, tmp_path_factory):
     """Thirty simulated seconds of one tag in the example site."""
     path = tmp_path_factory.mktemp("walk") / "walk.csv"
-    save_recording(path, [simulated(site, 30, seed=7)], site.anchor_ids)
+    save_recording(path, [simulated(site, 30, seed=7)], site.names)
     return path
 
 
@@ -64,7 +64,7 @@ def train(tmp_path_factory):
 def model_of(site, train, tmp_path_factory):
     """A briefly trained model of a method, for the example site."""
     survey = tmp_path_factory.mktemp("survey") / "survey.csv"
-    save_recording(survey, [simulated(site, 400, tags=2, seed=1)], site.anchor_ids)
+    save_recording(survey, [simulated(site, 400, tags=2, seed=1)], site.names)
     return lambda method: train(method, site.path, survey, "--method", method, "--effort", 0.15)
 
 

@@ -75,7 +75,7 @@ def test_calibrate_keeps_the_noise_of_an_angle_that_the_survey_lacks(site, tmp_p
     (tmp_path / "site.toml").write_text(site.path.read_text().replace("yaw_deg = 90", f"yaw_deg = 90\n{key} = 33"))
     survey = simulated(site, 60)
     survey.reports.measured[:, angle] = np.nan
-    save_recording(tmp_path / "survey.csv", [survey], site.anchor_ids)
+    save_recording(tmp_path / "survey.csv", [survey], site.names)
     blepos("calibrate", tmp_path / "site.toml", tmp_path / "survey.csv", "--out", tmp_path / "new.toml")
     assert getattr(load_site(tmp_path / "new.toml").anchors[1], key) == 33
 
@@ -96,7 +96,7 @@ def test_calibration_fits_path_loss_and_noise_and_owns_up_to_a_misfit(site):
 
 
 def test_calibrate_keeps_the_users_comments_and_order(site, tmp_path):
-    save_recording(tmp_path / "survey.csv", [simulated(site, 200, tags=2, rate_hz=3)], site.anchor_ids)
+    save_recording(tmp_path / "survey.csv", [simulated(site, 200, tags=2, rate_hz=3)], site.names)
     text = site.path.read_text().replace("yaw_deg = 90", "yaw_deg = 270  # by the door")
     (tmp_path / "site.toml").write_text(text)
     done = blepos(
@@ -143,7 +143,10 @@ def test_a_crossing_shows_within_two_seconds(site, model_of, method, rest_s):
 
 def test_a_tag_that_comes_to_rest_in_a_small_zone_gets_it(site):
     site = site._replace(
-        zones=(Zone("desk", np.array([[5.4, 3.4], [6.6, 3.4], [6.6, 4.6], [5.4, 4.6]])), Zone("all", site.outline_m))
+        zones=(
+            Zone("desk", np.array([[5.4, 3.4], [6.6, 3.4], [6.6, 4.6], [5.4, 4.6]])),
+            Zone("all", site.floors[0].outline_m),
+        )
     )
     assert positions_of(site, along(site, [0, 4, 20], [(2, 4), (6, 4), (6, 4)]))[-1].zone == ["desk"]
 
@@ -165,7 +168,7 @@ def test_fusion_beats_geometry_with_another_tag_too(site, model_of):
 
 def test_off_the_survey_and_without_an_ignored_anchor_fusion_is_as_good_as_geometry(site, train, tmp_path):
     save_recording(
-        tmp_path / "wall.csv", [along(site, np.arange(9) * 10, [(1, 1), (11, 1)] * 4 + [(1, 1)])], site.anchor_ids
+        tmp_path / "wall.csv", [along(site, np.arange(9) * 10, [(1, 1), (11, 1)] * 4 + [(1, 1)])], site.names
     )
     path = train("wall", site.path, tmp_path / "wall.csv", "--effort", 0.15, "--ignore-anchor", "east")
     model, elsewhere = load_model(path), along(site, [0, 10, 20], [(1, 6), (11, 6), (1, 5)])

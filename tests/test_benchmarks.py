@@ -54,7 +54,7 @@ def test_interfaces_times_every_decoder(tmp_path):
 @pytest.mark.parametrize("script, name, rows", [("cnn_attention.py", "methods", 10), ("autoencoder.py", "table2", 25)])
 def test_a_papers_comparisons_run_on_a_researchers_own_site(site, tmp_path, script, name, rows):
     pytest.importorskip("torch")
-    save_recording(tmp_path / "survey.csv", [simulated(site, 60)], site.anchor_ids)
+    save_recording(tmp_path / "survey.csv", [simulated(site, 60)], site.names)
     run(
         f"papers/{script}",
         "--quick",

@@ -14,7 +14,7 @@ from support import blepos, json_lines
 from blepos_edge.cli import COMMANDS
 from blepos_edge.simulation.broker import free_port
 
-POSITION_KEYS = "site tag time_s x_m y_m accuracy_m vx_m_s vy_m_s anchor_count zone method".split()
+POSITION_KEYS = "site tag time_s x_m y_m accuracy_m vx_m_s vy_m_s anchor_count zone method floor inside".split()
 
 
 def test_replay_prints_positions_and_a_first_part_gives_a_first_part(site, walk_path, tmp_path):
@@ -34,7 +34,7 @@ def test_a_zones_name_stays_text(site, walk_path, tmp_path):
     name = 'Küche "%s" \\ <b>'
     text = (
         site.path.read_text().partition("[[zone]]")[0]
-        + f"[[zone]]\nname = '{name}'\noutline_m = {site.outline_m.tolist()}"
+        + f"[[zone]]\nname = '{name}'\noutline_m = {site.floors[0].outline_m.tolist()}"
     )
     (tmp_path / "site.toml").write_text(text, encoding="utf-8")
     assert {p["zone"] for p in json_lines(blepos("replay", tmp_path / "site.toml", walk_path).stdout)} == {name}

@@ -74,7 +74,7 @@ def test_watchdog_pings_outlast_the_broker_but_not_a_hung_pipeline(live, tmp_pat
     hang = patched(
         "from blepos_edge.positioning.methods.geometry import Geometry as G",
         "locate = G.locate",
-        "G.locate = lambda g, w: time.sleep(999 * (w.time_s[0] > 0)) or locate(g, w)",
+        "G.locate = lambda g, w, *more: time.sleep(999 * (w.time_s[0] > 0)) or locate(g, w, *more)",
     )
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(str(tmp_path / "notify"))
@@ -147,7 +147,7 @@ def test_a_kernel_cache_that_a_power_cut_emptied_is_written_again(tmp_path):
             [sys.executable, "-c", program], env={**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}, check=True
         )
         files = list(tmp_path.glob("**/*.nb[ic]"))
-        assert len(files) == 6 and all(path.stat().st_size for path in files)
+        assert len(files) == 2 and all(path.stat().st_size for path in files)
         for path in files:
             path.write_bytes(b"")
 
@@ -162,7 +162,7 @@ def test_record_stops_on_a_full_disk_and_keeps_whole_rows(live):
     )
     assert done.returncode == 2 and b"cannot write more: File too large" in done.stderr
     assert (run.folder / "a.csv").read_text().endswith(",,\n") and load_recording(
-        run.folder / "a.csv", run.site.anchor_ids
+        run.folder / "a.csv", run.site.names
     ).reports.size > 20
 
 

@@ -152,11 +152,14 @@ def test_with_one_anchor_left_the_radius_grows(live):
     assert run.next("/position", anchor_count=1)["accuracy_m"] > 2 * usual_m
 
 
-@pytest.mark.parametrize("error, named", [([0, 30, 0], "its azimuth is +"), ([20, 0, 0], "its RSSI is +")])
+@pytest.mark.parametrize(
+    "error, named", [([0, 30, 0], "its angles fit"), ([20, 0, 0], "its RSSI is about 20 dB higher")]
+)
 def test_an_anchor_that_was_knocked_is_named_set_aside_and_taken_back(live, error, named):
-    run = live(positioning={"askew_after_s": 2})
+    run = live(positioning={"askew_after_s": 2}, tag=[])
     run.distort = lambda reports: reports._replace(measured=reports.measured + np.outer(reports.anchor == 1, error))
-    run.stream((5, 3)).start()
+    run.places_m.update({b"%012d" % n: (2 + n % 3 * 4, 2 + n // 3 * 4) for n in range(6)})
+    run.stream((5, 4)).start()
     anchors = run.health_when(lambda health: any(anchor["problem"] for anchor in health["anchors"]), 20)["anchors"]
     assert [anchor["id"] for anchor in anchors if named in (anchor["problem"] or "")] == ["south"]
     assert f"anchor south: {named}" in run.daemon.log

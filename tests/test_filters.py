@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 from filterpy.kalman import KalmanFilter
-from support import one_at_a_time
+from support import one_at_a_time, outer
 
 from blepos_edge.positioning.filters.angles import ACCELERATION_MEMORY, START_RATE_DEG_S, AngleFilter
+from blepos_edge.positioning.filters.dense import MEAN_ELEVATION
 from blepos_edge.positioning.filters.distance import DistanceFilter
 from blepos_edge.positioning.filters.means import FadingMeans
 from blepos_edge.positioning.fixes import COVARIANCE, FIX_COLUMNS, PLACE
 from blepos_edge.positioning.tracking.kalman import Motion, correct, innovate, predict
-from blepos_edge.positioning.window import MEAN_ELEVATION
 from blepos_edge.radio.model import wrap_deg
 
 NOISE_DEG2 = [4.0, 9.0]
@@ -92,8 +92,8 @@ def test_the_trackers_steps_are_those_of_a_kalman_filter():
         root, fix = rng.normal(size=(2, 2)), np.zeros(FIX_COLUMNS)
         r = root @ root.T + 0.01 * np.eye(2)
         fix[PLACE], fix[COVARIANCE] = rng.normal(size=2), r[[0, 0, 1], [0, 1, 1]]
-        predict(x, p, Motion(dt, velocity_kept=0.9, velocity_variance=0.3, place_variance=0.01))
-        correct(x, p, innovate(x, p, fix, 2.0))
+        outer(predict)(x, p, Motion(dt, velocity_kept=0.9, velocity_variance=0.3, place_variance=0.01))
+        outer(correct)(x, p, outer(innovate)(x, p, fix, 2.0))
         q = 0.3 * np.array([[dt**2 / 3, dt / 2], [dt / 2, 1]]) + [[0.01, 0], [0, 0]]
         reference.predict(F=np.kron([[1, dt], [0, 0.9]], np.eye(2)), Q=np.kron(q, np.eye(2)))
         reference.update(fix[PLACE], 2 * r)

@@ -208,7 +208,7 @@ def test_a_model_goes_without_an_anchor_that_was_turned_and_still_beats_geometry
 
 def test_a_model_of_the_first_release_has_no_poses_and_serves(site):
     model = load_model(FOLDER / "fusion.onnx")
-    assert not model.card.calibration and match_anchors(model, turned(site, yaw_deg=120)).tolist() == [0, 1, 2, 3]
+    assert not model.card.fitted and match_anchors(model, turned(site, yaw_deg=120)).tolist() == [0, 1, 2, 3]
 
 
 def test_a_model_keeps_an_anchor_whose_entry_calibrate_corrected_and_knows_its_surveys_height(site, train, tmp_path):
@@ -217,7 +217,7 @@ def test_a_model_keeps_an_anchor_whose_entry_calibrate_corrected_and_knows_its_s
     (tmp_path / "true.toml").write_text(text)
     (tmp_path / "entered.toml").write_text(text.replace("yaw_deg = 90", "yaw_deg = 115"))
     true = load_site(tmp_path / "true.toml")
-    save_recording(tmp_path / "survey.csv", [simulated(true, 400, seed=1)], site.anchor_ids)
+    save_recording(tmp_path / "survey.csv", [simulated(true, 400, seed=1)], site.names)
     model = load_model(train("low", tmp_path / "entered.toml", tmp_path / "survey.csv", "--effort", 0.15))
     blepos("calibrate", tmp_path / "entered.toml", tmp_path / "survey.csv", "--out", tmp_path / "calibrated.toml")
     for name in ("entered", "calibrated"):

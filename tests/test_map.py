@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from harness import BLEPOS, Mosquitto, Process, wait_for
+from house import HOUSE
 from live import FORKLIFT
 from support import blepos
 
@@ -49,8 +50,8 @@ def listening_address(port):
     return socket.inet_ntoa(bytes.fromhex(address)[::-1])
 
 
-def publish_position(run, tag, x_m=3, zone=None):
-    payload = json.dumps({"tag": tag, "x_m": x_m, "y_m": 4, "accuracy_m": 0.5, "zone": zone})
+def publish_position(run, tag, x_m=3, zone=None, **more):
+    payload = json.dumps({"tag": tag, "x_m": x_m, "y_m": 4, "accuracy_m": 0.5, "zone": zone, **more})
     run.subscriber.connection.client.publish("blepos/demo/tags/any/position", payload)
 
 
@@ -202,3 +203,27 @@ def test_on_a_phone_the_plan_pans_and_zooms_among_a_thousand_tags(live, open_pag
     )
     page.fill("#search", "tag999")
     assert page.locator("#tags li").count() == 1
+
+
+def test_each_floor_has_its_own_plan_and_tags_and_choosing_a_tag_goes_to_its_floor(live, open_page, tmp_path):
+    (tmp_path / "plan.svg").write_text(PLAN)
+    upper = 'level_m = 3\nplan = { image = "plan.svg", corners_m = [[9, 0], [11, 2]] }'
+    (tmp_path / "house.toml").write_text(HOUSE.replace("level_m = 3", upper).replace('"home"', '"demo"'))
+    run = live(tmp_path / "house.toml")
+    page = open_page(serve(run))
+    page.get_by_text("The daemon is down").wait_for()
+    publish_position(run, "cat", zone="bedroom", floor="upper")
+    publish_position(run, "dog", floor="ground", inside=False)
+    page.locator("#tags li", has_text="outside \u00b7 ground").wait_for()
+
+    def shown():
+        time.sleep(0.7)
+        counts = [page.evaluate(COUNT_PIXELS, colour)["count"] for colour in (FIRST_TAGS_COLOUR, [255, 0, 255])]
+        return page.inner_text("#floors [aria-pressed=true]"), [count > 0 for count in counts]
+
+    assert shown() == ("ground", [False, False])
+    publish_position(run, "cat", zone="bedroom", floor="upper")
+    page.locator("#tags li", has_text="bedroom \u00b7 upper").click()
+    assert shown() == ("upper", [True, True])
+    page.get_by_role("button", name="ground").click()
+    assert shown() == ("ground", [False, False])

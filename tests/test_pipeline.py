@@ -15,8 +15,7 @@ from blepos_edge.inference.model import load_model
 from blepos_edge.positioning import slots
 from blepos_edge.positioning.pipeline import Pipeline
 from blepos_edge.positioning.replay import replay, replay_positions, windows
-from blepos_edge.site import Anchor, Tag, TagList, Zone
-from blepos_edge.site.outline import depths_m
+from blepos_edge.site import Anchor, Floor, Tag, TagList, Zone
 from blepos_edge.sources.gate import Gate
 from blepos_edge.survey.evaluate import compare, score
 
@@ -66,16 +65,16 @@ def test_a_tags_own_height_is_used(site):
 def test_a_large_floor_is_searched_from_a_cold_start(site):
     spots_m = [(x, y, 4.0) for x in range(10, 120, 20) for y in range(10, 80, 20)]
     anchors = tuple(Anchor(str(n), at_m, "polar", pitch_deg=-90) for n, at_m in enumerate(spots_m))
-    hall = site._replace(outline_m=site.outline_m * 10, anchors=anchors)
+    hall = site._replace(floors=(Floor(site.floors[0].outline_m * 10),), anchors=anchors)
     for place_m in [(3, 4), (61, 42), (113, 69)]:
         assert score(hall, None, exact(hall, [0.0], place_m)).error_m[0] < 1.5
 
 
 def test_positions_stay_inside_and_a_tag_outside_gets_a_radius_that_reaches_it(site):
-    site = site._replace(outline_m=np.array([[0, 0], [12, 0], [12, 3], [4, 3], [4, 8], [0, 8]], float))
+    site = site._replace(floors=(Floor(np.array([[0, 0], [12, 0], [12, 3], [4, 3], [4, 8], [0, 8]], float)),))
     for place_m in [(8, 6), (10, 5)]:
         scores = score(site, None, exact(site, TEN_SECONDS, place_m))
-        assert (depths_m(site.outline_m, scores.place_m) > 0).all() and (scores.accuracy_m > scores.error_m).all()
+        assert (site.outside_m(scores.place_m) < 0).all() and (scores.accuracy_m > scores.error_m).all()
 
 
 def test_velocity_follows_a_walker(site):
@@ -131,7 +130,7 @@ def test_the_gate_counts_strangers_and_impossible_measurements(site):
 
 
 def test_the_smaller_zone_wins(site):
-    site = site._replace(zones=(Zone("hall", site.outline_m * [0.75, 1]), *site.zones[:1]))
+    site = site._replace(zones=(Zone("hall", site.floors[0].outline_m * [0.75, 1]), *site.zones[:1]))
     zones = [positions_of(site, exact(site, TEN_SECONDS, at_m))[-1].zone for at_m in [(2, 2), (6, 6), (10.5, 4)]]
     assert zones == [["dock"], ["hall"], [None]]
 
@@ -140,7 +139,7 @@ def test_a_tag_is_absent_only_after_receivers_have_listened_for_it(site):
     pipeline = Pipeline(site)
 
     def changes(now_s, listening, reports=NO_REPORTS):
-        return pipeline.step(now_s, reports, listening).states
+        return pipeline.step(now_s, reports, np.full(4, listening)).states
 
     assert changes(0, True) == dict.fromkeys(["forklift", "trolley", "badge"], State(None, None))
     assert changes(10, True, exact(site, [10], (2, 2)).reports) == {"forklift": State(True, "dock")}

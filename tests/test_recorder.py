@@ -43,7 +43,7 @@ def test_a_killed_recording_keeps_its_rows_and_is_continued_after_a_gap(live, na
     assert first.reports.time_s[-1] > 1.9
     (run.folder / name).write_bytes((run.folder / name).read_bytes()[:-30])  # as after a power cut
     assert start_recording(run, "--at", "4,1", "--seconds", "1", name=name).wait(120) == 0
-    (time_s, tag, _, _), truth_m = survey_of(run, name)
+    (time_s, tag, _, _), truth_m, *_ = survey_of(run, name)
     assert set(tag) == {FORKLIFT, b"c00000000002"} and np.isnan(truth_m[tag != FORKLIFT]).all()
     assert (truth_m[(tag == FORKLIFT) & (time_s < 30)] == [-0.5, 2]).all() and (
         time_s < 30
@@ -60,7 +60,7 @@ def test_a_path_gets_its_truth_from_the_presses_of_enter(live):
     answer(process, "to 1,4", "", 0.7)
     process.send_signal(signal.SIGINT)
     assert process.wait(10) == 0 and b"--path 5,4 1,4" in process.stderr.read()
-    reports, truth_m = survey_of(run)
+    reports, truth_m, *_ = survey_of(run)
     known = ~np.isnan(truth_m[:, 0])
     assert not known[0] and not known[-1] and (np.diff(reports.time_s) >= 0).all()
     np.testing.assert_allclose(truth_m[known][[0, -1]], [[1, 1], [5, 4]], atol=0.6)
@@ -175,7 +175,7 @@ def test_an_impossibly_fast_leg_gets_no_truth_and_a_leg_can_be_redone(live):
     answer(process, "to 11,3", "\n", 2)
     answer(process, "That was the last leg", "\n")
     assert process.wait(10) == 0
-    reports, truth_m = survey_of(run)
+    reports, truth_m, *_ = survey_of(run)
     legs_s = [np.ptp(reports.time_s[rows]) for rows in (truth_m[:, 1] == 1, truth_m[:, 1] > 1)]
     assert legs_s[0] > 2.2 and 1.7 < legs_s[1] < 2.7
 

@@ -5,7 +5,7 @@ import pytest
 from support import simulated
 
 from blepos_edge.base.errors import UserError
-from blepos_edge.data.recording import join_recordings
+from blepos_edge.data.recording import Names, join_recordings
 from blepos_edge.data.recording_format import HEADER, save_recording
 from blepos_edge.data.recording_reader import load_recording, stream_recording
 
@@ -18,7 +18,7 @@ CLEAN = "\n".join([HEADER, *ROWS, ""])
 def read(tmp_path):
     def read_content(content, name="walk.csv"):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return join_recordings(list(stream_recording(tmp_path / name, ANCHORS)))
+        return join_recordings(list(stream_recording(tmp_path / name, Names(ANCHORS))))
 
     return read_content
 
@@ -51,7 +51,7 @@ def each_line(change):
     ],
 )
 def test_files_as_people_save_them(read, content):
-    reports, truth_m = read(content)
+    reports, truth_m, *_ = read(content)
     assert reports.time_s.tolist() == [0.003, 0.25, 1.5] and reports.anchor.tolist() == [0, 1, 0]
     assert reports.tag.tolist() == [b"aabbcc001122", b"8401", b"8401"]
     np.testing.assert_array_equal(reports.measured, [[-81.5, 16, -10], [-70, np.nan, np.nan], [np.nan, 3, 4]])
@@ -111,7 +111,7 @@ def test_a_last_line_that_is_cut_in_its_last_cell_is_dropped(read, caplog, colum
 
 def test_anchors_get_back_the_leading_zeros_that_a_spreadsheet_took(tmp_path):
     (tmp_path / "walk.csv").write_text("time_s,tag,anchor,rssi_dbm\n0,a,7,-60\n1,a,42,-60\n2,a,042,-60\n")
-    assert load_recording(tmp_path / "walk.csv", ["042", "007"]).reports.anchor.tolist() == [1, 0, 0]
+    assert load_recording(tmp_path / "walk.csv", Names(["042", "007"])).reports.anchor.tolist() == [1, 0, 0]
 
 
 def test_a_compressed_file_that_was_cut_off_keeps_its_first_rows(read, caplog):
@@ -124,8 +124,8 @@ def test_a_compressed_file_that_was_cut_off_keeps_its_first_rows(read, caplog):
 def test_what_is_saved_comes_back(site, tmp_path, name):
     walk = simulated(site, 200)
     walk.truth_m[:] += 5_400_000  # as in map coordinates
-    save_recording(tmp_path / name, [walk], site.anchor_ids)
-    loaded = load_recording(tmp_path / name, site.anchor_ids)
+    save_recording(tmp_path / name, [walk], site.names)
+    loaded = load_recording(tmp_path / name, site.names)
     assert (loaded.reports.tag == walk.reports.tag).all() and (loaded.reports.anchor == walk.reports.anchor).all()
     np.testing.assert_allclose(loaded.reports.measured, walk.reports.measured, atol=0.051)
     np.testing.assert_allclose(loaded.truth_m, walk.truth_m, atol=0.00051, rtol=0)

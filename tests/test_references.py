@@ -3,15 +3,27 @@
 import numpy as np
 import pytest
 from filterpy.kalman import IMMEstimator, KalmanFilter
-from scipy import optimize, stats
+from rooms import building
+from scipy import sparse, stats
+from support import outer
 
-from blepos_edge.positioning import raim
+from blepos_edge.base import simd
+from blepos_edge.positioning.building import beam
+from blepos_edge.positioning.building.belief import Beliefs
+from blepos_edge.positioning.building.motion import THROUGH_WALL, random_walk
+from blepos_edge.positioning.building.silence import POWERS_DB
 from blepos_edge.positioning.fixes import CORRELATION_S, COVARIANCE, FIX_COLUMNS, PLACE
-from blepos_edge.positioning.methods.posterior import Evidence, Floor, Span, posterior
+from blepos_edge.positioning.links import Evidence
+from blepos_edge.positioning.methods.posterior import Heard, Lattice, posterior
+from blepos_edge.positioning.slots import TagSlots
 from blepos_edge.positioning.tracking import imm
-from blepos_edge.radio.likelihood import DEGREES_OF_FREEDOM, deviance, residual_weight
-
-ROWS, COLUMNS, ANCHORS = 14, 11, 4
+from blepos_edge.radio import likelihood
+from blepos_edge.radio import model as radio
+from blepos_edge.radio.calibration import Calibration
+from blepos_edge.radio.likelihood import DEGREES_OF_FREEDOM, deviance
+from blepos_edge.radio.obstacles import FURTHER_SHARE
+from blepos_edge.site import Wall
+from blepos_edge.site.cells import cut_into_cells
 
 
 def test_the_deviance_is_that_of_students_t():
@@ -19,20 +31,45 @@ def test_the_deviance_is_that_of_students_t():
     np.testing.assert_allclose(deviance(residuals, 4.0), -2 * (t.logpdf(residuals) - t.logpdf(0)), atol=1e-12)
 
 
+@pytest.mark.parametrize(
+    "function, exact, low, high",
+    [(simd.log2, np.log2, 1e-20, 1e6), (simd.exp2, np.exp2, -100, 20)],
+)
+def test_the_polynomials_are_numpys_functions(function, exact, low, high):
+    x = np.concatenate([np.linspace(low, high, 999), np.linspace(0.01, 3, 999)]).astype(np.float32)
+    np.testing.assert_allclose(list(map(outer(function), x)), exact(x.astype(float)), rtol=1e-5, atol=1e-5 * (low > 0))
+
+
+def test_the_polynomial_arctangent_is_numpys_in_every_octant():
+    y, x = np.indices((21, 21), np.float32).reshape(2, -1) - 10
+    np.testing.assert_allclose(list(map(outer(simd.atan2), y, x)), np.arctan2(y, x), atol=1e-5)
+
+
+def textbook_measurements(anchor, tags_m):
+    """RSSI, azimuth, elevation and azimuth's sharpness, from the definitions in the manual."""
+    offsets_m = tags_m - anchor.position_m
+    distances_m = np.linalg.norm(offsets_m, axis=1)
+    f, r, u = anchor.axes @ offsets_m.T / distances_m
+    azimuth, elevation = {
+        "direct": (np.arcsin(r), np.arcsin(u)),
+        "spherical": (np.arctan2(r, f), np.arcsin(u)),
+        "polar": (np.arctan2(r, u), np.arcsin(f)),
+    }[anchor.angles]
+    sharpness = np.ones(len(f)) if anchor.angles == "direct" else np.maximum(np.cos(elevation), radio.POLE_FLOOR)
+    rssi_dbm = anchor.rssi_1m_dbm - 10 * anchor.path_loss_exponent * np.log10(distances_m)
+    return np.column_stack([rssi_dbm, np.degrees(azimuth), np.degrees(elevation), sharpness])
+
+
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("rows, columns", [((0, ROWS, 1), (0, COLUMNS, 1)), ((2, 13, 3), (1, 9, 2))])
-def test_the_posterior_is_the_brute_force_one(seed, rows, columns):
+def test_the_posterior_is_the_brute_force_one(site, seed):
     rng = np.random.default_rng(seed)
-    i, j = np.indices((ROWS, COLUMNS))
-    expected = (
-        rng.normal(size=(ANCHORS, 3)) * 3 * i[..., None, None] + rng.normal(size=(ANCHORS, 3)) * j[..., None, None]
-    )
-    expected[..., 1] = (expected[..., 1] + 170 + 180) % 360 - 180  # azimuths that wrap within the floor
-    sharpness, prior = rng.uniform(0.2, 1, (ROWS, COLUMNS, ANCHORS)), rng.uniform(0.1, 1, (ROWS, COLUMNS))
-    table = np.concatenate([expected, sharpness[..., None]], axis=-1).astype(np.float32)
-    expected, sharpness = table[..., :3].astype(float), table[..., 3].astype(float)
-    scale, heard = rng.uniform(4, 15, (ANCHORS, 3)), rng.random((ANCHORS, 3)) < 0.8
-    measured = expected[6, 5] + rng.normal(size=(ANCHORS, 3)) * 3 + [5, 0, 0]
+    conventions = ("direct", "spherical", "polar", "polar")
+    anchors = [a._replace(angles=c, pitch_deg=rng.uniform(-90, 0)) for a, c in zip(site.anchors, conventions)]
+    places_m, prior = rng.uniform([2, 2], [10, 6], (128, 2)), rng.uniform(0.1, 1, 128)
+    table = np.stack([textbook_measurements(a, np.column_stack([places_m, np.ones(128)])) for a in anchors], axis=1)
+    expected, sharpness = table[..., :3], table[..., 3]
+    scale, heard = rng.uniform(4, 15, (4, 3)), rng.random((4, 3)) < 0.8
+    measured = expected[6] + rng.normal(size=(4, 3)) * 3 + [5, 0, 0]
     measured[:, 1] = (measured[:, 1] + 180) % 360 - 180
     power_db, power_sd_db = 2.0, 3.0
 
@@ -43,17 +80,83 @@ def test_the_posterior_is_the_brute_force_one(seed, rows, columns):
     mean_residual_db = np.average(residuals[..., 0], axis=-1, weights=precision)
     shift_db = mean_residual_db * precision.sum() / (precision.sum() + power_precision)
     residuals[..., 0] -= shift_db[..., None]
-    log_density = np.log(prior) + (stats.t.logpdf(residuals, DEGREES_OF_FREEDOM, scale=scale) * heard).sum(axis=(2, 3))
+    log_density = np.log(prior) + (stats.t.logpdf(residuals, DEGREES_OF_FREEDOM, scale=scale) * heard).sum(axis=(1, 2))
     log_density += stats.t.logpdf(shift_db, DEGREES_OF_FREEDOM, scale=(power_precision * DEGREES_OF_FREEDOM) ** -0.5)
-    lattice = slice(*rows), slice(*columns)
-    density, cells = np.exp(log_density[lattice]).ravel(), np.array([i[lattice].ravel(), j[lattice].ravel()])
-    covariance = np.cov(cells, aweights=density, bias=True) + np.diag([rows[2] ** 2, columns[2] ** 2]) / 12
+    density = np.exp(log_density)
+    covariance = np.cov(places_m.T, aweights=density, bias=True)
 
-    evidence = Evidence(measured, heard * residual_weight(scale**2), power_db, power_sd_db**2)
-    found = posterior(evidence, Floor(prior, table.reshape(-1, ANCHORS, 4)), Span(*rows), Span(*columns))
-    np.testing.assert_allclose([found.i, found.j], np.average(cells, axis=1, weights=density), rtol=1e-6)
-    np.testing.assert_allclose([found.var_i, found.cov_ij, found.var_j], covariance[[0, 0, 1], [0, 1, 1]], atol=1e-6)
-    assert found.power_residual_db == pytest.approx(np.average(mean_residual_db[lattice].ravel(), weights=density))
+    calibration, lattice = Calibration(site, anchors), Lattice.empty()
+    lattice.places[:, :128] = calibration.places(places_m, 1.0)
+    lattice.bits[:128] = np.log2(prior)
+    known = (np.where(heard, measured, np.nan).astype(np.float32), (scale**2).astype(np.float32))
+    found = outer(posterior)(
+        Heard(np.arange(4), *known, power_db, power_sd_db**2), calibration.rows, calibration.obstacles, lattice, 128
+    )
+    np.testing.assert_allclose([found.x_m, found.y_m], np.average(places_m, axis=0, weights=density), atol=1e-4)
+    np.testing.assert_allclose([found.var_x, found.cov_xy, found.var_y], covariance[[0, 0, 1], [0, 1, 1]], atol=1e-3)
+    assert found.power_residual_db == pytest.approx(np.average(mean_residual_db, weights=density), abs=1e-3)
+
+
+def test_the_beam_weighs_heard_and_silent_anchors_as_brute_force_does():
+    site = building(2, 3, 2, anchor_every=2)
+    cells, calibration, tags = cut_into_cells(site), Calibration(site), TagSlots(site)
+    beliefs = Beliefs(site, cells, calibration, tags)
+    beliefs.silence.follow(np.arange(6) != 5)
+    heard, rssi_dbm = np.array([0, 2, 3]), np.array([-60.0, -88, -75])
+    measured = np.column_stack([rssi_dbm, np.full((3, 2), np.nan)]).astype(np.float32)
+    evidence = Evidence(np.array([0, 3]), heard, measured, measured, measured)
+    chosen = np.random.default_rng(0).choice(len(cells.floor), 50, replace=False)
+    scratch = beam.Beam.empty(len(cells.floor))
+    scratch.cells[:50] = chosen
+    tables = (beliefs._cells, calibration.rows, calibration.obstacles, beliefs.silence.table)
+    outer(beam.weigh)(scratch, 50, *tables, True, evidence, 0, site.tag_height_m)
+
+    level_dbm = calibration.expected(cells.place_m[chosen], site.tag_height_m, cells.floor[chosen])[..., 0]
+    level_dbm = level_dbm + POWERS_DB[:, None, None]
+    places = calibration.places(cells.place_m[chosen], site.tag_height_m, cells.floor[chosen])
+    loss_db = np.column_stack([calibration.loss_db(anchor, places) for anchor in heard])
+    scale_db = np.hypot(beam.RSSI_NOISE_FACTOR * radio.RSSI_NOISE_DB, likelihood.LOSS_ERROR_SHARE * loss_db)
+    logs = stats.t.logpdf(rssi_dbm - level_dbm[..., heard], beam.RSSI_DEGREES_OF_FREEDOM, scale=scale_db).sum(axis=-1)
+    too_faint = stats.logistic(likelihood.SENSITIVITY_DBM, likelihood.SENSITIVITY_SCALE_DB / np.log(2)).sf(level_dbm)
+    logs += np.log(too_faint + likelihood.MISS_SHARE * (1 - too_faint))[..., [1, 4]].sum(axis=-1)
+    assert np.ptp(scratch.bits[:, :50] - logs / np.log(2)) < 0.03 and np.ptp(logs) > 10
+
+
+def test_the_random_walk_loses_no_belief_and_keeps_the_prior():
+    site = building(2, 3, 2)._replace(walls=(Wall(np.array([[2.0, 0], [2, 5]]), "floor0"),))
+    cells = cut_into_cells(site)
+    motion = random_walk(site, cells)
+    matrix = sparse.csr_matrix((motion.chance, motion.target, motion.starts))
+    np.testing.assert_allclose(matrix.sum(axis=1), 1, atol=1e-5)
+    np.testing.assert_allclose(matrix.T @ motion.prior, motion.prior, rtol=0.02)
+    assert cells.area_m2[: cells.inside_count].sum() == pytest.approx(2 * 12 * 10, rel=0.02)
+
+    open_room = random_walk(site._replace(walls=()), cells)
+    first_room = cells.room == 0
+    west, east = (np.flatnonzero(first_room & ((cells.place_m[:, 0] < 2) == side)) for side in (True, False))
+    unhindered = sparse.csr_matrix((open_room.chance, open_room.target, open_room.starts))
+    assert matrix[west][:, east].sum() == pytest.approx(THROUGH_WALL * unhindered[west][:, east].sum(), rel=0.01)
+
+
+def test_the_walls_in_the_way_are_those_that_a_ray_meets(site):
+    """Each ray is tried against every wall here. The sectors may differ from that only beside a wall's end."""
+    rng = np.random.default_rng(0)
+    lines_m = np.array([[[x, rng.uniform(-2, 3)], [x + 0.3, rng.uniform(5, 10)]] for x in range(1, 12, 2)])
+    losses_db, heights_m = rng.uniform(2, 12, 6), rng.uniform(1, 3, 6)
+    site = site._replace(walls=tuple(Wall(line_m, None, *more) for line_m, *more in zip(lines_m, losses_db, heights_m)))
+    calibration, tags_m = Calibration(site), rng.uniform(0, [12, 8, 3], (500, 3))
+    for index, anchor in enumerate(site.anchors):
+        met_db = np.zeros((500, 6))
+        for (tag, wall), _ in np.ndenumerate(met_db):
+            ray_m, (start_m, end_m) = tags_m[tag] - anchor.position_m, lines_m[wall]
+            along, across = np.linalg.solve(
+                np.column_stack([ray_m[:2], start_m - end_m]), start_m - anchor.position_m[:2]
+            )
+            if 0 < along < 1 and 0 < across < 1 and anchor.position_m[2] + along * ray_m[2] < heights_m[wall]:
+                met_db[tag, wall] = losses_db[wall]
+        expected_db = met_db.max(axis=1) + FURTHER_SHARE * (met_db.sum(axis=1) - met_db.max(axis=1))
+        found_db = calibration.loss_db(index, calibration.places(tags_m[:, :2], tags_m[:, 2]))
+        assert np.mean(abs(found_db - expected_db) < 0.01) > 0.95 and np.mean(expected_db > 0) > 0.2
 
 
 def filterpys_imm(x, p, moving, dt, speed_sd_m_s):
@@ -86,7 +189,7 @@ def random_modes(rng):
 def test_the_modes_are_mixed_and_predicted_as_by_filterpy(moving, dt):
     x, p = random_modes(np.random.default_rng(0))
     reference = filterpys_imm(x, p, moving, dt, speed_sd_m_s=0.6)
-    assert imm.predict_modes(x, p, moving, dt, 0.6) == pytest.approx(reference.cbar[imm.MOVING])
+    assert outer(imm.predict_modes)(x, p, moving, dt, 0.6) == pytest.approx(reference.cbar[imm.MOVING])
     np.testing.assert_allclose(x, [each.x for each in reference.filters], atol=1e-10)
     np.testing.assert_allclose(p, [each.P for each in reference.filters], atol=1e-10)
 
@@ -106,29 +209,6 @@ def test_the_modes_are_weighed_by_students_t_and_corrected_as_by_filterpy(offset
         filters.append(KalmanFilter(dim_x=4, dim_z=2))
         filters[mode].x, filters[mode].P, filters[mode].H = x[mode].copy(), p[mode].copy(), np.eye(2, 4)
         filters[mode].update(fix[PLACE], r * max((freedom + y @ np.linalg.solve(s, y)) / (freedom + 2), 1))
-    assert imm.correct_modes(x, p, 0.3, 0.25, fix) == pytest.approx(chances[1] / chances.sum(), rel=1e-4)
+    assert outer(imm.correct_modes)(x, p, 0.3, 0.25, fix) == pytest.approx(chances[1] / chances.sum(), rel=1e-4)
     np.testing.assert_allclose(x, [each.x for each in filters], atol=1e-10)
     np.testing.assert_allclose(p, [each.P for each in filters], atol=1e-10)
-
-
-@pytest.mark.parametrize("suspects", [[2], [2, 7]])
-def test_the_parity_finds_the_biases_of_one_joint_least_squares_fit(suspects):
-    """That fit has the biases and every sighting's own shift as its unknowns, and projects nothing out."""
-    rng, count, width = np.random.default_rng(2), 30, 9
-    heard = rng.random((count, width)) < 0.85
-    jacobian = rng.normal(size=(count, width, 3)) * heard[..., None]
-    residuals = (jacobian @ rng.normal(size=(count, 3, 1)))[..., 0] + rng.normal(size=(count, width))
-    residuals[:, [2, 7]] += [4.0, -2.5]
-    residuals *= heard
-
-    def errors(unknowns):
-        biases, shifts = np.zeros(width), unknowns[len(suspects) :].reshape(count, 3)
-        biases[suspects] = unknowns[: len(suspects)]
-        unexplained = (residuals - biases - (jacobian @ shifts[..., None])[..., 0])[heard]
-        return np.concatenate([unexplained, (shifts / raim.SHIFT_SD).ravel(), np.sqrt(count * raim.RIDGE) * biases])
-
-    reference = optimize.least_squares(errors, np.zeros(len(suspects) + 3 * count), xtol=1e-12, ftol=1e-12)
-    means = raim.FadingParity(width, time_constant_s=1.0)
-    means.add(raim.parity(residuals, jacobian, heard), span_s=100.0)
-    np.testing.assert_allclose(means.fit(suspects).biases, reference.x[: len(suspects)], atol=1e-5)
-    assert means.fit([]).statistics.argmax() == 2 and means.fit([2]).statistics.argmax() == 7

@@ -51,7 +51,7 @@ def load(tmp_path):
         ("[[zone]]", "[[zones]]", 'Did you mean "zone"'),
         ("[site]", '[[receiver]]\nport = "/dev/x"\nprotocol = "text"\nanchor = "nroth"\n[site]', 'mean "north"'),
         ("[site]", "[positioning]\nwindow_ms = 500\n[site]", "from 10 to 250"),
-        ("[site]", "[[anchor]]\n" * 200 + "[site]", "the limit is 128"),
+        ("[site]", "[[anchor]]\n" * 2049 + "[site]", "the limit is 2048"),
     ],
 )
 def test_a_mistake_is_named(load, old, new, message):
@@ -135,6 +135,6 @@ def test_angle_conventions(orientation, offset_m, angles_deg):
 def test_places_outside_a_concave_outline_go_to_the_nearest_inside():
     places_m = np.array([[1, 1], [5, 3], [-3, -4], [6, 0]], float)
     np.testing.assert_allclose(depths_m(L_SHAPE, places_m), [1, -1, -5, 0])
-    np.testing.assert_allclose(confine(L_SHAPE, places_m), [0, 1, 5, 0])
+    confine(L_SHAPE, places_m)
     np.testing.assert_allclose(places_m, [[1, 1], [5, 2], [0, 0], [6, 0]], atol=0.003)
     assert (depths_m(L_SHAPE, places_m.round(3)) > 0).all()

@@ -87,7 +87,7 @@ def standing_data(
 def simulated_room(width_m: float, depth_m: float, cell_m: float, samples: int) -> Data:
     """Eight anchors round the edge, and a tag that stands in every cell for this many samples at 10 Hz."""
     site = rectangle(width_m, depth_m, [spot for spot in lattice(3, 3) if spot != (0.5, 0.5)], 1.5)
-    routes = [Route(np.zeros(1), spot_m[None]) for spot_m in Grid.over(site.outline_m, cell_m).centres_m()]
+    routes = [Route(np.zeros(1), spot_m[None]) for spot_m in Grid.over(site.box_m, cell_m).centres_m()]
     ids = [b"%d" % number for number in range(len(routes))]
     survey = join_recordings(list(walk(Room(site), ids, routes, samples / 10, 10.0, np.random.default_rng(0))))
     return standing_data(f"simulated {width_m} x {depth_m} m", site, [survey], cell_m=cell_m)
@@ -142,12 +142,12 @@ class Trial:
             rows[-1]["right cell %"] = round(100 * float(np.mean(likeliest == cKDTree(cells_m).query(test.truth_m)[1])))
             rows[-1]["weighted mean error m"] = float(np.linalg.norm(chances @ cells_m - test.truth_m, axis=1).mean())
             if map_path and name == SAME_SPOTS:
-                scores = Scores(test.time_s, cells_m[likeliest], test.truth_m, test.time_s, test.time_s)
+                scores = Scores(test.time_s, cells_m[likeliest], test.truth_m, test.floor, *[np.empty(0)] * 5)
                 plot_error_map(
                     self.data.site,
                     f"{self.data.name}: error of the likeliest cell",
                     scores,
-                    Grid.over(self.data.site.outline_m, self.settings["cell_m"]),
+                    Grid.over(self.data.site.box_m, self.settings["cell_m"]),
                     map_path,
                 )
         return rows

@@ -8,14 +8,13 @@ from blepos_edge.data.reports import AZIMUTH
 from blepos_edge.radio import model as radio
 from blepos_edge.site import Site
 from blepos_edge.site.grid import Grid
-from blepos_edge.site.outline import depths_m
 
 MAX_CELLS = 8000
 
 
 def floor_m(site: Site) -> np.ndarray:
-    centres_m = Grid.over(site.outline_m, 0.05, max_cells=MAX_CELLS).centres_m()
-    return centres_m[depths_m(site.outline_m, centres_m) > 0]
+    centres_m = Grid.over(site.box_m, 0.05, max_cells=MAX_CELLS).centres_m()
+    return centres_m[site.outside_m(centres_m) < 0]
 
 
 def _least_squares(places_m: np.ndarray, seen: np.ndarray, errors_of: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

@@ -47,6 +47,8 @@ class Position(NamedTuple):
     anchor_count: int
     zone: Optional[str]
     method: str
+    floor: Optional[str]
+    inside: bool
 
 
 class Locator:
@@ -147,5 +149,7 @@ def _one_by_one(positions: Positions) -> List[Position]:
         positions.anchor_count.tolist(),
         positions.zone,
         positions.method,
+        positions.floor,
+        positions.inside.tolist(),
     )
     return [Position(*fields) for fields in zip(*columns)]

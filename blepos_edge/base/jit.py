@@ -7,11 +7,12 @@ import sys
 from pathlib import Path
 from typing import Any, Callable, Dict, List, TypeVar, cast
 
-from numba import njit
+import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+njit: Any = numba.njit  # whose annotations lack some of the options
 
 
 def _digest_of_sources() -> str:
@@ -54,9 +55,20 @@ def kernel(function: Function) -> Function:
 
     Kernels release the GIL and divide by zero as NumPy does. fastmath stays off, as it may remove NaN tests.
     """
-    compiled: Any = njit(nogil=True, error_model="numpy")(function)
+    compiled: Any = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     with contextlib.suppress(RuntimeError):  # no folder is writable
         compiled._cache = _PackageCache(function)
+    return cast(Function, compiled)
+
+
+def inner_kernel(function: Function) -> Function:
+    """A kernel that only other kernels call, and that neither allocates an array nor returns one.
+
+    It needs no wrapper for Python, and counts no references. So it compiles sooner, and a named tuple of arrays is free
+    to pass, where each of them would cost two atomic operations.
+    """
+    compiled = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)(function)
+    compiled._insert = lambda *_: None  # so that a call from Python is a TypeError, and does not crash it
     return cast(Function, compiled)
 
 
@@ -66,7 +78,7 @@ def entry_kernel(function: Function) -> Function:
     numba 0.53, which a Nano has, garbles its fingerprint of an argument once that passes 40 bytes, as a named tuple's
     does. Each call then types the argument afresh, which is slow and leaks. The annotations say which are named tuples.
     """
-    scope: Dict[str, Any] = {"__name__": function.__module__, "whole": kernel(function)}
+    scope: Dict[str, Any] = {"__name__": function.__module__, "whole": njit(inline="always")(function)}
     names, spread, fields, gathered = [], [], [], []
     for name, parameter in inspect.signature(function).parameters.items():
         own_fields = [f"{name}_{field}" for field in getattr(parameter.annotation, "_fields", ())]

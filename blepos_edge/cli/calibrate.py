@@ -43,7 +43,7 @@ def main(args: argparse.Namespace) -> None:
     site = options.site(args)
     overwriting.refuse_inputs(args.out, [*args.surveys, *overwriting.files_named_by(site)])
     overwriting.refuse_loss(args, "site file", overwriting.is_site_file)
-    surveys = [load_survey(site, path) for path in args.surveys]
+    surveys = [load_survey(site, path, needs_places=True) for path in args.surveys]
     used = np.isin(site.anchor_ids, options.ignored_anchors(args, site), invert=True)
     surveys = [survey.take(used[survey.reports.anchor]) for survey in surveys]
     fits = calibrate(site, window_means(site, stretches_of(surveys)))

@@ -32,7 +32,8 @@ def is_site_file(path: Path) -> bool:
 def files_named_by(site: Site) -> List[Path]:
     """The secrets and the floor plan, which nothing that a command writes can stand in for."""
     mqtt = site.mqtt
-    named = [mqtt.password_file, mqtt.ca_file, mqtt.cert_file, mqtt.key_file, site.floor_plan and site.floor_plan.image]
+    named = [mqtt.password_file, mqtt.ca_file, mqtt.cert_file, mqtt.key_file]
+    named += [floor.plan.image for floor in site.floors if floor.plan]
     return [path for path in named if path]
 
 

@@ -20,6 +20,7 @@ import numpy as np
 from blepos_edge.base.errors import UserError
 from blepos_edge.cli import options
 from blepos_edge.data.health import OFFLINE, Drops
+from blepos_edge.data.recording import UNKNOWN
 from blepos_edge.site import Site
 from blepos_edge.site.outline import depths_m
 from blepos_edge.sources.hub import Hub
@@ -55,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"how long (default: until Ctrl-C; {SPOT_S:g} for each spot of a grid)",
     )
     parser.add_argument("--tag", metavar="TAG", help="the name or id of the tag whose place you know")
+    parser.add_argument("--floor", metavar="NAME", help="the floor of that place, in a site of several")
     ways = parser.add_mutually_exclusive_group()
     ways.add_argument("--at", metavar="X,Y", help="the tag lies at this place, in metres")
     ways.add_argument(
@@ -70,7 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _places(site: Site, texts: List[str]) -> List[np.ndarray]:
+def _places(site: Site, floor: int, texts: List[str]) -> List[np.ndarray]:
     places_m = []
     for text in re.sub(r"\s*,\s*", ",", " ".join(texts)).replace(";", " ").split():
         try:
@@ -78,7 +80,9 @@ def _places(site: Site, texts: List[str]) -> List[np.ndarray]:
         except ValueError as error:
             raise UserError(f"{text}: expected a place as X,Y in metres, with decimal points, such as 2.5,4") from error
         places_m.append(np.array([x_m, y_m]))
-        if not depths_m(site.outline_m, places_m[-1][None])[0] > -MAX_OUTSIDE_M or not math.isfinite(x_m + y_m):
+        if not depths_m(site.floors[floor].outline_m, places_m[-1][None])[0] > -MAX_OUTSIDE_M or not math.isfinite(
+            x_m + y_m
+        ):
             raise UserError(
                 f"{show(places_m[-1])}: this place is outside the outline in {site.path}. Give x first, in metres."
             )
@@ -97,6 +101,19 @@ def _surveyed_tag(site: Site, args: argparse.Namespace) -> bytes:
         listed = ", ".join([tag.name or tag.id for tag in site.tags][:20])
         raise UserError(f"--tag {args.tag}: {site.path} does not list it. It lists {listed}.")
     return tag_id
+
+
+def _surveyed_floor(site: Site, args: argparse.Namespace) -> int:
+    if not (args.at or args.path or args.grid):
+        if args.floor:
+            raise UserError("--floor is the floor of a known place. Give that with --at, --path or --grid.")
+        return UNKNOWN
+    if not args.floor and len(site.floors) == 1:
+        return 0
+    if args.floor not in site.floor_names:
+        floors = ", ".join(site.floor_names) or "no [[floor]]"
+        raise UserError(f"say with --floor which of its floors that place is on. {site.path} has {floors}.")
+    return site.floor_names.index(args.floor)
 
 
 def _need_ports(hub: Hub) -> None:
@@ -120,24 +137,26 @@ def _tell_drops(hub: Hub, before: Drops, writer: Writer) -> bool:
 def main(args: argparse.Namespace) -> int:
     site = options.site(args)
     options.need_receivers_and_tags(site)
-    tag_id, places_m = _surveyed_tag(site, args), _places(site, args.path or [args.at or ""])
+    tag_id = _surveyed_tag(site, args)
+    floor = _surveyed_floor(site, args)
+    places_m = _places(site, floor, args.path or [args.at or ""])
     if (args.at and len(places_m) != 1) or (args.path and (len(places_m) < 2 or args.seconds)):
         raise UserError("--at takes one place; --path takes two or more, and no --seconds.")
     with Hub(site, max_age_s=math.inf) as hub:
         hub.wait_for_boards(START_LIMIT_S)
         _need_ports(hub)
-        with Writer(args.out, site.anchor_ids) as writer, contextlib.suppress(Stopped):
+        with Writer(args.out, site.names) as writer, contextlib.suppress(Stopped):
             hub.collect()  # what came while an earlier file was read
             drops_before = hub.drops
             start_s = time.monotonic()
-            session = Session(site, hub, writer, tag_id)
+            session = Session(site, hub, writer, tag_id, floor)
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 signal.signal(number, session.stop)
             session.say(f"Recording into {args.out}. Ctrl-C ends it.")
             if args.path:
                 session.walk(places_m)
             elif args.grid:
-                session.tour(grid_spots(site, args.grid), args.seconds or SPOT_S)
+                session.tour(grid_spots(site.floors[floor].outline_m, args.grid), args.seconds or SPOT_S)
             else:
                 session.stay(args.seconds or math.inf, places_m[0] if args.at else None)
     session.say(session.describe_counts())

@@ -29,6 +29,7 @@ from blepos_edge.site.outline import depths_m
 from blepos_edge.survey.evaluate import Scores, join_scores, score
 
 PLOT_CELLS, PLOT_ROOMS, PLOT_PACKETS = 600, 12, 8
+MOST_PLOT_TAGS = 1200
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         metavar="DIR",
         help="run simulated receivers until Ctrl-C, with a site file for them in DIR/site.toml; "
-        "while the file DIR/place holds X,Y, the first tag lies there",
+        "while the file DIR/place holds X,Y or X,Y,FLOOR, the first tag lies there",
     )
     for flag, kind, default, text in (
         ("--seconds", options.within(1, 10**7), 600, "the survey's length"),
@@ -58,7 +59,9 @@ def _standing_everywhere(site: Site, grid: Grid, args: argparse.Namespace) -> Sc
     """A tag in each cell, in several rooms, so that the layout shows and not one room's shadows."""
     site, rng = site._replace(tags=TagList([])), np.random.default_rng(args.seed)
     routes = [
-        Route(np.zeros(1), at_m[None]) for at_m in grid.centres_m()[depths_m(site.outline_m, grid.centres_m()) > 0]
+        Route(np.zeros(1), at_m[None], index)
+        for index, floor in enumerate(site.floors)
+        for at_m in grid.centres_m()[depths_m(floor.outline_m, grid.centres_m()) > 0]
     ]
     ids, seconds = tag_ids(site, len(routes)), PLOT_PACKETS / args.rate_hz
     surveys = (
@@ -68,17 +71,22 @@ def _standing_everywhere(site: Site, grid: Grid, args: argparse.Namespace) -> Sc
 
 
 def _plot(site: Site, plots: Any, args: argparse.Namespace) -> None:
-    grid = Grid.over(site.outline_m, 0.1, max_cells=PLOT_CELLS)
+    grid = Grid.over(site.box_m, 0.1, max_cells=min(PLOT_CELLS, MOST_PLOT_TAGS / len(site.floors)))
     scores = _standing_everywhere(site, grid, args)
-    summary = "simulated error of geometry: mean {mean_m:.2f} m, p95 {p95_m:.2f} m".format(**scores.summary())
+    figures = scores.summary()
+    summary = "simulated error of geometry: mean {mean_m:.2f} m, p95 {p95_m:.2f} m".format(**figures)
+    summary += "".join(
+        f", right {kind} {figures['right_' + kind]:.0%}" for kind in ("zone", "floor") if "right_" + kind in figures
+    )
     plots.plot_error_map(site, f"{site.name}, {summary}", scores, grid, args.plot)
     print(f"Wrote {args.plot}; {summary}.")
 
 
-def _held_at_m(path: Path) -> Optional[np.ndarray]:
+def _held(site: Site, path: Path) -> Optional[Route]:
     with contextlib.suppress(OSError, ValueError):
-        x_m, y_m = map(float, path.read_text().split(","))
-        return np.array([x_m, y_m])
+        x_m, y_m, *floor = path.read_text(encoding="utf-8").split(",", 2)
+        index = site.floor_names.index(floor[0].strip()) if floor else 0
+        return Route(np.zeros(1), np.array([[float(x_m), float(y_m)]]), index)
     return None
 
 
@@ -99,7 +107,7 @@ def _live(site: Site, args: argparse.Namespace) -> None:
         print(f"Simulated receivers are running. Their site file is {written}. Ctrl-C ends them.", flush=True)
         room = Room(site, args.room)
         advertise_for_ever(
-            rig, room, args.tags, args.rate_hz, args.speed_m_s, args.seed, lambda: _held_at_m(args.live / "place")
+            rig, room, args.tags, args.rate_hz, args.speed_m_s, args.seed, lambda: _held(site, args.live / "place")
         )
 
 
@@ -117,7 +125,7 @@ def main(args: argparse.Namespace) -> None:
         overwriting.refuse_inputs(args.out, inputs)
         overwriting.refuse_loss(args)
         parts = simulate(Room(site, args.room), args.seconds, args.tags, args.rate_hz, args.speed_m_s, args.seed)
-        save_recording(args.out, parts, site.anchor_ids)
+        save_recording(args.out, parts, site.names)
         print(f"Wrote {args.out}: {args.seconds:g} simulated seconds of {args.tags} tag{'s' * (args.tags > 1)}.")
     if plots:
         _plot(site, plots, args)

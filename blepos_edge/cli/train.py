@@ -69,8 +69,10 @@ def _trainer(site: Site, args: argparse.Namespace) -> Any:
 
 def _load(site: Site, args: argparse.Namespace) -> Tuple[Site, List[Recording]]:
     """The site and the surveys, without the anchors that the user ignores or that the surveys never heard."""
+    if len(site.floors) > 1:
+        raise UserError(f"{site.path}: a model is of one floor, and this site has several. Use `blepos calibrate`.")
     ignored = options.ignored_anchors(args, site)
-    surveys = [load_survey(site, path) for path in args.surveys]
+    surveys = [load_survey(site, path, needs_places=True) for path in args.surveys]
     heard = {index for survey in surveys for index in set(survey.reports.anchor.tolist())}
     unheard = [
         anchor_id for index, anchor_id in enumerate(site.anchor_ids) if index not in heard and anchor_id not in ignored

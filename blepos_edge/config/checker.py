@@ -5,6 +5,8 @@ import difflib
 import re
 from typing import Any, Dict, Iterable, List
 
+import numpy as np
+
 from blepos_edge.config.schema import MAX_ENTRIES, OPTIONAL_TABLES, TABLES
 from blepos_edge.data.reports import UUID_DIGITS
 from blepos_edge.site import Tag, TagList
@@ -12,7 +14,9 @@ from blepos_edge.site.values import MAX_SPAN_M, Invalid, Keys, Required
 from blepos_edge.sources.protocols.registry import PROTOCOLS
 
 TLS_FILES = ("ca_file", "cert_file", "key_file")
-_TITLE_KEY = {"anchor": "id", "receiver": "port", "tag": "id", "zone": "name"}  # what a message calls an entry by
+# What a message calls an entry by.
+_TITLE_KEY = {"floor": "name", "anchor": "id", "receiver": "port", "tag": "id", "zone": "name"}
+LEAST_STOREY_M = 1.5  # less is a step in one floor, or a level given as a number of storeys
 
 Table = Dict[str, Any]
 
@@ -50,7 +54,7 @@ def _is_broken_ibeacon(tag_id: str) -> bool:
 
 
 def _title(kind: str, entry: Table, index: int = 0) -> str:
-    called = entry.get(_TITLE_KEY[kind])
+    called = entry.get(_TITLE_KEY.get(kind, ""))
     return f'{kind} "{called}"' if isinstance(called, str) else f"{kind} number {index + 1}"
 
 
@@ -68,6 +72,8 @@ class Checker:
         self.entries = {kind: self._entries(kind, document.get(kind, [])) for kind in MAX_ENTRIES}
         if not document.get("anchor"):
             self.problems.append("there are no anchors. Add an [[anchor]] table with id and position_m for each.")
+        self._check_floors(has_floors=bool(document.get("floor")))
+        self._check_places()
         self._check_anchors()
         self._check_receivers()
         self._check_tags()
@@ -122,10 +128,56 @@ class Checker:
             if value is not None and count > 1:
                 self.problems.append(f'{kind}, {key}: "{value}" is used {count} times. Give each {kind} its own.')
 
+    def _check_floors(self, has_floors: bool) -> None:
+        site, floors = self.tables["site"], self.entries["floor"]
+        if not has_floors and "outline_m" not in site:
+            self.problems.append("site.outline_m: missing. Add a line outline_m = ... to this table.")
+        if has_floors and "outline_m" in site:
+            self.problems.append("site.outline_m: each [[floor]] has its own outline. Remove this one.")
+        if has_floors and "floor_plan" in self.tables:
+            self.problems.append(
+                "floor_plan: each [[floor]] has its own. Call it [floor.plan], below that floor's keys."
+            )
+        self._check_unique("floor", "name")
+        for index, floor in enumerate(floors):
+            if isinstance(floor.get("plan"), dict):
+                floor["plan"] = self._values("floor_plan", floor["plan"], _title("floor", floor, index) + ", plan.")
+            elif "plan" in floor:
+                self._complain("floor", floor, "plan", 'expected a table, such as { image = "ground.png" }.')
+            if len(floors) > 1 and "level_m" not in floor:
+                self._complain("floor", floor, "level_m", "missing. Give its height above the lowest floor.")
+        levelled = sorted((floor for floor in floors if floor.get("level_m") is not None), key=lambda f: f["level_m"])
+        for below, above in zip(levelled, levelled[1:]):
+            if above["level_m"] - below["level_m"] < LEAST_STOREY_M:
+                problem = f"it is less than {LEAST_STOREY_M} m above {_title('floor', below)}."
+                self._complain("floor", above, "level_m", f"{problem} Use metres, or draw the two as one floor.")
+        outlines_m = self._outlines_m()
+        if outlines_m and np.ptp(np.concatenate(outlines_m), axis=0).max() > MAX_SPAN_M:
+            self.problems.append(f"floor, outline_m: together they span over {MAX_SPAN_M} m. All floors share x and y.")
+
+    def _outlines_m(self) -> List[np.ndarray]:
+        tables = self.entries["floor"] or [self.tables["site"]]
+        return [table["outline_m"] for table in tables if table.get("outline_m") is not None]
+
+    def _check_places(self) -> None:
+        """Every anchor, zone and wall must be on a floor."""
+        floors = self.entries["floor"]
+        names = [floor["name"] for floor in floors if floor.get("name")]
+        for kind in ("anchor", "zone", "wall"):
+            for entry in self.entries[kind]:
+                given = entry.get("floor")
+                if "floor" not in entry and len(floors) > 1:
+                    self._complain(kind, entry, "floor", f"missing. Say which floor it is on: {', '.join(names)}.")
+                elif given and not floors:
+                    self._complain(kind, entry, "floor", "the site has no floors. Add a [[floor]], or remove this key.")
+                elif given and given not in names and len(names) == len(floors):
+                    self._complain(kind, entry, "floor", f'no floor is called "{given}". {_suggest(given, names)}')
+
     def _check_anchors(self) -> None:
         self._check_unique("anchor", "id")
         self._check_unique("anchor", "beacon")
-        outline_m = self.tables["site"].get("outline_m")
+        outlines_m = self._outlines_m()
+        outline_m = np.concatenate(outlines_m) if outlines_m else None
         for anchor in self.entries["anchor"]:
             if "angles" in anchor and "yaw_deg" not in anchor:
                 self._complain("anchor", anchor, "yaw_deg", "missing. Say where it faces, counter-clockwise from +x.")

@@ -10,7 +10,7 @@ from tomlkit.exceptions import TOMLKitError
 from blepos_edge.base.errors import UserError
 from blepos_edge.config.schema import FILE_KEYS
 
-MAX_FILE_BYTES = 1_000_000
+MAX_FILE_BYTES = 4_000_000
 
 
 def read_text(path: Path) -> str:
@@ -40,7 +40,7 @@ def read_document(path: Path) -> tomlkit.TOMLDocument:
 
 def make_paths_absolute(document: Any, path: Path) -> None:
     """Make the document of the site file at `path` fit to be written into another folder."""
-    for table in document.values():
+    for table in [*document.values(), *(floor.get("plan") for floor in document.get("floor", ()))]:
         for key in FILE_KEYS:
             if isinstance(table, dict) and key in table:
                 table[key] = os.path.abspath(str(path.parent / table[key]))

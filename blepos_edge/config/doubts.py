@@ -7,7 +7,7 @@ from typing import Iterator, List
 import numpy as np
 
 from blepos_edge.site.layout import Site
-from blepos_edge.site.outline import depths_m, random_places
+from blepos_edge.site.outline import depth_m, depths_m, random_places
 from blepos_edge.site.patterns import fits_a_bluetooth_id
 from blepos_edge.sources.protocols.registry import PROTOCOLS
 
@@ -17,11 +17,20 @@ log = logging.getLogger(__name__)
 SAME_PLACE_M = 0.02  # two boards cannot hang closer
 STEEP_DEG = 45.0  # an anchor that is pitched further faces the floor, or the ceiling
 TOUCHING_M = 0.001
+NEARBY_M = 10.0
 
 
 def doubts(site: Site) -> List[str]:
     """Each in a sentence or two, with its remedy."""
-    return [*_zones_outside(site), *_anchors_at_one_place(site), *_tags_behind_anchors(site), *_ids_never_heard(site)]
+    checks = (
+        _zones_outside,
+        _walls_outside,
+        _anchors_at_one_place,
+        _anchors_above_their_ceiling,
+        _tags_behind_anchors,
+        _ids_never_heard,
+    )
+    return [doubt for check in checks for doubt in check(site)]
 
 
 def warn_of_doubts(site: Site) -> Site:
@@ -39,17 +48,39 @@ def _reaches_into(outline_m: np.ndarray, other_m: np.ndarray) -> bool:
 
 def _zones_outside(site: Site) -> Iterator[str]:
     for zone in site.zones:
-        if not _reaches_into(zone.outline_m, site.outline_m) and not _reaches_into(site.outline_m, zone.outline_m):
+        floor = site.floors[site.floor_of(zone)]
+        if not _reaches_into(zone.outline_m, floor.outline_m) and not _reaches_into(floor.outline_m, zone.outline_m):
+            whose = "floor" if floor.name else "site"
             yield (
-                f'zone "{zone.name}" lies wholly outside the site\'s outline, so no tag will ever be in it. '
-                "Check its corners, or widen site.outline_m."
+                f'zone "{zone.name}" lies wholly outside the {whose}\'s outline, so no tag will ever be in it. '
+                f"Check its corners, or widen {whose}.outline_m."
             )
 
 
+def _walls_outside(site: Site) -> Iterator[str]:
+    low_m, high_m = site.box_m
+    for number, wall in enumerate(site.walls, 1):
+        if (wall.line_m.min(axis=0) > high_m + NEARBY_M).any() or (wall.line_m.max(axis=0) < low_m - NEARBY_M).any():
+            yield f"wall number {number} lies far outside the site, so it is in nothing's way. Check its line_m."
+
+
+def _anchors_above_their_ceiling(site: Site) -> Iterator[str]:
+    """The usual slip is a z that counts from the lowest floor."""
+    for anchor in site.anchors:
+        floor = site.floor_of(anchor)
+        for above in site.floors[floor + 1 : floor + 2]:
+            too_high = site.floors[floor].level_m + anchor.position_m[2] > above.level_m
+            if too_high and depth_m(above.outline_m, *anchor.position_m[:2]) > 0:
+                yield (
+                    f'anchor "{anchor.id}" is on floor "{anchor.floor}", but its z puts it on "{above.name}". '
+                    "z is the height above its own floor."
+                )
+
+
 def _anchors_at_one_place(site: Site) -> Iterator[str]:
-    places_m = np.array([anchor.position_m for anchor in site.anchors])
-    together = np.linalg.norm(places_m[:, None] - places_m, axis=2) < SAME_PLACE_M
-    for index, row in enumerate(together):
+    places_m = np.array([(*anchor.position_m, site.floor_of(anchor)) for anchor in site.anchors])
+    for index, place_m in enumerate(places_m):
+        row = np.linalg.norm(places_m - place_m, axis=1) < SAME_PLACE_M
         if row.sum() > 1 and row.argmax() == index:
             names = " and ".join(f'"{anchor_id}"' for anchor_id in itertools.compress(site.anchor_ids, row))
             yield (

@@ -8,7 +8,7 @@ from blepos_edge.config.checker import TLS_FILES, Checker, Table
 from blepos_edge.config.document import parse_document, read_text
 from blepos_edge.config.schema import FILE_KEYS, OUTPUT_TABLES
 from blepos_edge.site import Mqtt, Positioning
-from blepos_edge.site.layout import Anchor, Receiver, Site, Zone
+from blepos_edge.site.layout import Anchor, Floor, Receiver, Site, Wall, Zone
 from blepos_edge.site.settings import FloorPlan
 from blepos_edge.site.tags import Tag, TagList
 
@@ -28,10 +28,15 @@ def parse_site(text: str, path: Path) -> Site:
         lines = [f"{path}: " + re.sub(r"://.*@", "://...@", problem) for problem in checker.problems]
         raise UserError("\n".join(lines + [f"{count} problem{'s' * (count > 1)} in {path}; nothing was started."]))
     tables = checker.tables
-    for table in tables.values():
+    floors = checker.entries["floor"]
+    if not floors:
+        floors = [{"outline_m": tables["site"].pop("outline_m"), "plan": tables.pop("floor_plan", None)}]
+    for table in [*tables.values(), *(floor.get("plan") or {} for floor in floors)]:
         table.update({key: path.parent / table[key] for key in FILE_KEYS if key in table})
     return Site(
         path,
+        floors=tuple(sorted(map(_floor, floors), key=lambda floor: floor.level_m)),
+        walls=tuple(Wall(**entry) for entry in checker.entries["wall"]),
         anchors=tuple(Anchor(**entry) for entry in checker.entries["anchor"]),
         receivers=tuple(_receiver(entry) for entry in checker.entries["receiver"]),
         tags=TagList([Tag(**entry) for entry in checker.entries["tag"]]),
@@ -39,9 +44,13 @@ def parse_site(text: str, path: Path) -> Site:
         positioning=Positioning(**tables["positioning"]),
         mqtt=_mqtt(tables["mqtt"]),
         outputs={name: tables[name] for name in OUTPUT_TABLES if name in tables},
-        floor_plan=FloorPlan(**tables["floor_plan"]) if "floor_plan" in tables else None,
         **tables["site"],
     )
+
+
+def _floor(entry: Table) -> Floor:
+    plan = entry.get("plan")
+    return Floor(**{**entry, "plan": FloorPlan(**plan) if plan else None})
 
 
 def _receiver(entry: Table) -> Receiver:

@@ -6,6 +6,7 @@ from blepos_edge.outputs.registry import OUTPUTS
 from blepos_edge.site.layout import ANGLE_CONVENTIONS
 from blepos_edge.site.values import (
     MAX_HEIGHT_M,
+    MAX_SPAN_M,
     Keys,
     Required,
     beacon_id,
@@ -14,6 +15,7 @@ from blepos_edge.site.values import (
     flag,
     irk,
     label,
+    line,
     name,
     number,
     one_of,
@@ -30,14 +32,27 @@ BACKENDS = ("auto", "tensorrt", "onnxruntime")
 
 FILE_KEYS = ("model", "password_file", "ca_file", "cert_file", "key_file", "image")  # relative to the site file
 
-MAX_ENTRIES = {"anchor": 128, "receiver": 256, "tag": 4096, "zone": 256}
+MAX_ENTRIES = {"floor": 64, "anchor": 2048, "receiver": 2048, "tag": 4096, "zone": 1024, "wall": 4096}
 
 
 _height = number(0, MAX_HEIGHT_M)
 _turn = number(-360, 360)
+_loss = number(0, 60)
 
 TABLES: Dict[str, Keys] = {
-    "site": {Required("name"): name, Required("outline_m"): outline, Required("tag_height_m"): _height},
+    "site": {
+        Required("name"): name,
+        "outline_m": outline,  # required where there is no [[floor]]
+        Required("tag_height_m"): _height,
+        "wall_loss_db": _loss,
+        "floor_loss_db": _loss,
+    },
+    "floor": {
+        Required("name"): label,
+        "level_m": number(-MAX_SPAN_M, MAX_SPAN_M),  # required where there are several
+        Required("outline_m"): outline,
+        "plan": lambda table: table,  # a table with the keys of [floor_plan]
+    },
     "anchor": {
         Required("id"): name,
         Required("position_m"): position,
@@ -51,6 +66,7 @@ TABLES: Dict[str, Keys] = {
         "azimuth_noise_deg": number(0.5, 180),
         "elevation_noise_deg": number(0.5, 180),
         "beacon": beacon_id,
+        "floor": label,
     },
     "receiver": {  # each protocol adds keys of its own
         Required("protocol"): one_of(tuple(PROTOCOLS)),
@@ -59,7 +75,8 @@ TABLES: Dict[str, Keys] = {
         "use": one_of(("angles", "rssi")),
     },
     "tag": {Required("id"): tag_id, "name": name, "height_m": _height, "max_speed_m_s": number(0.1, 20), "irk": irk},
-    "zone": {Required("name"): label, Required("outline_m"): outline},
+    "zone": {Required("name"): label, Required("outline_m"): outline, "floor": label, "walls": flag},
+    "wall": {Required("line_m"): line, "floor": label, "loss_db": _loss, "height_m": number(0.1, MAX_HEIGHT_M)},
     "positioning": {
         "model": file_name,
         "backend": one_of(BACKENDS),

@@ -96,7 +96,7 @@ class Daemon:
 
         was_frozen = decoded_s - self._closed_s > max(self._site.positioning.absent_after_s / 2, 1.0)  # and so deaf
         self._closed_s = decoded_s
-        changes = self._pipeline.step(decoded_s, reports, listening=self._hub.listening and not was_frozen)
+        changes = self._pipeline.step(decoded_s, reports, self._hub.working & (not was_frozen))
         self._position_count += len(changes.positions.tag)
         located_s = time.monotonic()
 

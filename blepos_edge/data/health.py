@@ -41,7 +41,7 @@ class ReceiverHealth(NamedTuple):
 
 class AnchorStatus(NamedTuple):
     id: str
-    problem: Optional[str]  # why one of its measurements is set aside
+    problem: Optional[str]  # why it is set aside
 
 
 class Drops(NamedTuple):
@@ -53,6 +53,7 @@ class Drops(NamedTuple):
     unlisted_reports: int = 0
     impossible_reports: int = 0
     reports_without_slot: int = 0
+    reports_without_link: int = 0
     unsent_messages: int = 0
     log_lines: int = 0
 

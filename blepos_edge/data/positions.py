@@ -15,6 +15,8 @@ class Positions(NamedTuple):
     covariance_m2: np.ndarray  # (tags, 2, 2), of the place's error
     accuracy_m: np.ndarray  # the radius that holds the truth 95 % of the time
     anchor_count: np.ndarray
+    floor: List[Optional[str]]  # None in a site without [[floor]]
+    inside: np.ndarray
     zone: List[Optional[str]]
     method: List[str]
 
@@ -27,6 +29,8 @@ NO_POSITIONS = Positions(
     covariance_m2=np.empty((0, 2, 2)),
     accuracy_m=np.empty(0),
     anchor_count=np.empty(0, int),
+    floor=[],
+    inside=np.empty(0, bool),
     zone=[],
     method=[],
 )
@@ -35,6 +39,7 @@ NO_POSITIONS = Positions(
 class State(NamedTuple):
     present: Optional[bool]  # None while there is no telling
     zone: Optional[str]
+    floor: Optional[str] = None
 
 
 class Changes(NamedTuple):

@@ -1,16 +1,16 @@
-"""The recording format: reports as CSV, with the true place where it is known."""
+"""The recording format: reports as CSV, with the truth where it is known."""
 
 import contextlib
 import gzip
 import io
 import re
 from pathlib import Path
-from typing import IO, Any, Iterable, Sequence
+from typing import IO, Any, Iterable, List, Sequence
 
 import numpy as np
 
 from blepos_edge.base.files import replacing
-from blepos_edge.data.recording import Recording
+from blepos_edge.data.recording import Names, Recording
 
 COLUMNS = ("time_s", "tag", "anchor", "rssi_dbm", "azimuth_deg", "elevation_deg", "x_m", "y_m")
 HEADER = ",".join(COLUMNS)
@@ -46,23 +46,41 @@ def seems_cut(cell: str, cells_above: Sequence[str]) -> bool:
     return len(cell) < min(map(len, above))
 
 
-def format_rows(recording: Recording, anchor_ids: Sequence[str]) -> str:
+def header_of(names: Names) -> str:
+    """The first line of the recordings that we write."""
+    return HEADER + ",floor" if names.floors else HEADER
+
+
+def shielded(name: str) -> str:
+    """A name that a spreadsheet will not take for a formula."""
+    return "'" + name if re.match(r"[=@]|[-+](?!\d+$)", name) else name
+
+
+def _name_cells(names: Sequence[str]) -> List[str]:
+    """Each name as a cell with the comma before it, and then the empty cell that UNKNOWN picks."""
+    quoted = ['"%s"' % name.replace('"', '""') if re.search('[",]', name) else name for name in map(shielded, names)]
+    return ["," + cell for cell in [*quoted, ""]]
+
+
+def format_rows(recording: Recording, names: Names) -> str:
     """The lines of a recording, without the header."""
     reports = recording.reports
     numbers = np.hstack([reports.measured.astype(float).round(1), recording.truth_m.round(3)]) + 0.0  # no "-0"
-    return "".join(
-        "%.3f,%s,%s,%s\n"
-        % (time_s, tag.decode(), anchor_ids[anchor], ("%g,%g,%g,%.12g,%.12g" % tuple(row)).replace("nan", ""))
-        for time_s, tag, anchor, row in zip(
-            reports.time_s.tolist(), reports.tag.tolist(), reports.anchor.tolist(), numbers.tolist()
-        )
+    floor_cells = _name_cells(names.floors) if names.floors else [""]
+    rows = zip(
+        reports.time_s.tolist(),
+        (tag.decode() for tag in reports.tag.tolist()),
+        (names.anchors[anchor] for anchor in reports.anchor.tolist()),
+        (("%g,%g,%g,%.12g,%.12g" % tuple(row)).replace("nan", "") for row in numbers.tolist()),
+        (floor_cells[floor] for floor in recording.true_floor.tolist()),
     )
+    return "".join("%.3f,%s,%s,%s%s\n" % row for row in rows)
 
 
-def save_recording(path: Path, parts: Iterable[Recording], anchor_ids: Sequence[str]) -> None:
+def save_recording(path: Path, parts: Iterable[Recording], names: Names) -> None:
     """Write a new file, compressed if its name ends in .gz."""
     with replacing(path) as file, contextlib.ExitStack() as stack:
         out = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0)) if is_compressed(path) else file
-        out.write(HEADER.encode() + b"\n")
+        out.write(header_of(names).encode() + b"\n")
         for part in parts:
-            out.write(format_rows(part, anchor_ids).encode())
+            out.write(format_rows(part, names).encode())

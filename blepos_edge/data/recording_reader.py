@@ -1,5 +1,6 @@
 """Reading a recording's file, however a spreadsheet, an editor or a power cut has left it."""
 
+import collections
 import csv
 import functools
 import itertools
@@ -15,7 +16,7 @@ import numpy as np
 from dateutil.parser import isoparse
 
 from blepos_edge.base.errors import UserError
-from blepos_edge.data.recording import Recording, in_given_order, in_order_of_time
+from blepos_edge.data.recording import UNKNOWN, Names, Recording, in_given_order, in_order_of_time
 from blepos_edge.data.recording_format import (
     COLUMNS,
     CUT_CONTEXT_ROWS,
@@ -23,6 +24,7 @@ from blepos_edge.data.recording_format import (
     REQUIRED_COLUMNS,
     as_text,
     seems_cut,
+    shielded,
 )
 from blepos_edge.data.reports import TAG_ID, Reports, canonical_id
 
@@ -30,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 MAX_LINE_LENGTH = 10_000
-MAX_NAMED_ANCHORS = 10  # how many unknown anchors a warning lists
+MAX_NAMED = 10  # how many unknown names a message lists
 SAMPLE_ROWS = 100_000  # enough to judge a recording's units by
 _CHUNK_ROWS = 4096
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d|\d{8}T\d")
@@ -38,9 +40,9 @@ _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d|\d{8}T\d")
 Inspection = Callable[[Recording], None]  # is given rows in the file's order, and raises UserError to refuse them
 
 
-def load_recording(path: Path, anchor_ids: Sequence[str], check: Inspection = lambda _: None) -> Recording:
+def load_recording(path: Path, names: Names, check: Inspection = lambda _: None) -> Recording:
     """The whole file, in order of time."""
-    reader = _Reader(path, anchor_ids)
+    reader = _Reader(path, names)
     parts = list(reader.chunks())
     reader.conclude()
     whole = in_given_order(parts)
@@ -49,19 +51,19 @@ def load_recording(path: Path, anchor_ids: Sequence[str], check: Inspection = la
     return in_order_of_time(whole)
 
 
-def stream_recording(path: Path, anchor_ids: Sequence[str], check: Inspection = lambda _: None) -> Iterable[Recording]:
+def stream_recording(path: Path, names: Names, check: Inspection = lambda _: None) -> Iterable[Recording]:
     """The file a chunk at a time, after reading all of it once. `check` sees its first SAMPLE_ROWS at least.
 
     Only a file that is out of order, or a pipe, which can be read just once, is held in memory.
     """
     if not path.is_file():
-        return [load_recording(path, anchor_ids, check)]
-    reader = _Reader(path, anchor_ids)
+        return [load_recording(path, names, check)]
+    reader = _Reader(path, names)
     sample: List[Recording] = []
     newest_s, chunk_count, row_count = -math.inf, 0, 0
     for chunk in reader.chunks():
         if (np.diff(chunk.reports.time_s, prepend=newest_s) < 0).any():
-            return [load_recording(path, anchor_ids, check)]
+            return [load_recording(path, names, check)]
         if row_count < SAMPLE_ROWS:
             sample.append(chunk)
         newest_s = chunk.reports.time_s[-1]
@@ -69,7 +71,7 @@ def stream_recording(path: Path, anchor_ids: Sequence[str], check: Inspection = 
         row_count += chunk.reports.size
     reader.conclude()
     check(in_given_order(sample))
-    return itertools.islice(_Reader(path, anchor_ids).chunks(), chunk_count)
+    return itertools.islice(_Reader(path, names).chunks(), chunk_count)
 
 
 def _unix_time_s(text: str) -> Optional[float]:
@@ -91,18 +93,45 @@ def _not_a_number(name: str, cell: str) -> str:
     )
 
 
+class _NameColumn:
+    """Turns the cells of a column into indices of the site's names, and notes some that are none of them."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self._unknown: Set[str] = set()
+        self._index = {name.strip(): index for index, name in enumerate(names)}
+        self._index.update({shielded(name): index for index, name in enumerate(names)})
+        loose = [self._loosely(name) for name in names]
+        counts = collections.Counter(loose)
+        self._loose_index = {spelling: index for index, spelling in enumerate(loose) if counts[spelling] == 1}
+
+    @staticmethod
+    def _loosely(name: str) -> str:
+        """A spreadsheet takes leading zeros away, and capitalises the first letter."""
+        return (name.lstrip("0") or "0") if name.isdecimal() else name.casefold()
+
+    def indices(self, cells: Sequence[str]) -> np.ndarray:
+        found = {}
+        for cell in dict.fromkeys(cells):
+            name = cell.strip()
+            found[cell] = self._index.get(name, self._loose_index.get(self._loosely(name), UNKNOWN))
+            if name and found[cell] == UNKNOWN and len(self._unknown) < MAX_NAMED:
+                self._unknown.add(name[:60])
+        return np.fromiter(map(found.__getitem__, cells), np.int32, len(cells))
+
+    @property
+    def unknown(self) -> str:
+        return ", ".join(f'"{name}"' for name in sorted(self._unknown))
+
+
 class _Reader:
     """One pass over one file."""
 
-    def __init__(self, path: Path, anchor_ids: Sequence[str]) -> None:
+    def __init__(self, path: Path, names: Names) -> None:
         self._path = path
-        self._anchor_ids = anchor_ids
-        self._anchor_index = {anchor_id: index for index, anchor_id in enumerate(anchor_ids)}
-        as_numbers = [str(int(anchor_id)) if anchor_id.isdecimal() else anchor_id for anchor_id in anchor_ids]
-        for index, spelling in enumerate(as_numbers):  # a spreadsheet takes the leading zeros away
-            if as_numbers.count(spelling) == 1:
-                self._anchor_index.setdefault(spelling, index)
-        self._unknown_anchors: Set[str] = set()
+        self._names = names
+        self._anchors = _NameColumn(names.anchors)
+        self._truths = {"floor": _NameColumn(names.floors), "zone": _NameColumn(names.zones)}
         self._skipped_count = self._kept_count = self._line_count = self._header_line_number = self._width = 0
         self._cut_off = self._ends_in_mid_line = False
         self._separator = ","
@@ -133,11 +162,11 @@ class _Reader:
 
     def conclude(self) -> None:
         """After the pass: warn of what was skipped, and refuse a file that gave nothing."""
-        unknown = ", ".join(f'"{name}"' for name in sorted(self._unknown_anchors))
+        unknown = self._anchors.unknown or '""'
         if not self._kept_count and self._skipped_count:
             raise UserError(
                 f"{self._path}: every row is from an anchor that the site lacks: {unknown}. "
-                f"The site has {', '.join(self._anchor_ids)}. Use the site file that this was recorded with."
+                f"The site has {', '.join(self._names.anchors[:200])}. Use the site file that this was recorded with."
             )
         if not self._kept_count:
             raise UserError(f"{self._path}: there are no reports below the header. Record it again.")
@@ -145,6 +174,11 @@ class _Reader:
             log.warning(
                 "%s: skipped %d rows from anchors that the site lacks: %s", self._path, self._skipped_count, unknown
             )
+        for kind, column in self._truths.items():
+            if column.unknown:
+                log.warning(
+                    "%s: the site has no %s called %s, so that truth is unused", self._path, kind, column.unknown
+                )
         if self._cut_off:
             log.warning(
                 "%s: the file looks cut off at line %d, so only the rows before it are used. "
@@ -183,11 +217,13 @@ class _Reader:
         self._separator = (re.findall(r"[,;\t|]", header) + [","])[0]
         names = [name.strip() for name in next(csv.reader([header], delimiter=self._separator, skipinitialspace=True))]
         needed = REQUIRED_COLUMNS + (("x_m", "y_m") if "x_m" in names or "y_m" in names else ())
-        for name in COLUMNS:
+        wanted = [*COLUMNS, *(kind for kind, column in self._truths.items() if column.names)]
+        for name in wanted:
             if names.count(name) > 1 or (name in needed and name not in names):
                 problem = "has more than one" if name in names else "lacks the"
                 self._refuse(self._header_line_number, f"the header {problem} column {name}. It should read {HEADER}")
-        self._width, self._column_index = len(names), {name: names.index(name) for name in COLUMNS if name in names}
+        self._width = len(names)
+        self._column_index = {name: names.index(name) for name in wanted if name in names}
         return self._separator
 
     def _is_cut(self, rows: List[List[str]]) -> bool:
@@ -196,6 +232,9 @@ class _Reader:
         if len(rows[-1]) != self._width:
             return len(rows[-1]) < self._width
         above = [cells[last] for cells in self._rows_above + rows[:-1] if len(cells) > last]
+        for kind, column in self._truths.items():
+            if self._column_index.get(kind) == last:  # a short name is no cut one
+                return bool(rows[-1][last].strip()) and column.indices(rows[-1][last:])[0] == UNKNOWN
         return last in self._column_index.values() and seems_cut(rows[-1][last], above)
 
     def _tidy(self, rows: List[List[str]], last_line_number: int) -> Tuple[Sequence[int], List[List[str]]]:
@@ -224,13 +263,17 @@ class _Reader:
             )
         truth_m = np.stack(others[3:], axis=1)
         truth_m[~np.isfinite(truth_m).all(axis=1)] = np.nan
-        anchor = self._anchors(cells["anchor"])
+        anchor = self._anchors.indices(cells["anchor"])
         with np.errstate(over="ignore"):
             measured = np.stack(others[:3], axis=1).astype(np.float32)
         known = anchor >= 0
         self._kept_count += int(known.sum())
         self._skipped_count += int((~known).sum())
-        return Recording(Reports(time_s, self._tags(cells["tag"], line_numbers), anchor, measured), truth_m).take(known)
+        reports = Reports(time_s, self._tags(cells["tag"], line_numbers), anchor, measured)
+        floor, zone = (
+            column.indices(cells[kind]) if kind in cells else UNKNOWN for kind, column in self._truths.items()
+        )
+        return Recording.of(reports, truth_m, floor if len(self._names.floors) > 1 else 0, zone).take(known)
 
     def _numbers(self, name: str, cells: Sequence[str], line_numbers: Sequence[int]) -> np.ndarray:
         values = {}
@@ -256,10 +299,3 @@ class _Reader:
                     f"tag: {error}, found {cell[:60]!r}. In a spreadsheet, format this column as text.",
                 )
         return np.array(list(map(ids.__getitem__, cells)), TAG_ID)
-
-    def _anchors(self, cells: Sequence[str]) -> np.ndarray:
-        indices = {cell: self._anchor_index.get(cell.strip(), -1) for cell in dict.fromkeys(cells)}
-        for cell, index in indices.items():
-            if index < 0 and len(self._unknown_anchors) < MAX_NAMED_ANCHORS:
-                self._unknown_anchors.add(cell.strip()[:60])
-        return np.fromiter(map(indices.__getitem__, cells), np.int32, len(cells))

@@ -9,7 +9,6 @@ import numpy as np
 
 from blepos_edge.base.errors import UserError
 from blepos_edge.inference.cpu import OnnxRuntimeBackend
-from blepos_edge.radio.calibration import Calibration
 from blepos_edge.site import Anchor, Site
 
 log = logging.getLogger(__name__)
@@ -29,23 +28,22 @@ class Card(NamedTuple):
     settings: Dict[str, Any]  # the method's own, among them the filter settings that it was trained with
     # Models of release 0.1.0 have neither of these. With that release, newer models still load.
     tag_height_m: Optional[float] = None  # at which its network expects the tags
-    calibration: Optional[Calibration] = None  # as fitted to the survey, where `anchors` are as they were entered
+    fitted: Optional[List[Anchor]] = None  # to the survey, where `anchors` are as they were entered
 
-    def calibration_for(self, site: Site) -> Calibration:
+    def fitted_anchors(self, site: Site) -> List[Anchor]:
         """The site file's, but with the fitted values of each anchor whose entry has not changed since the training."""
-        fitted = dict(zip(self.anchors, self.calibration.anchors)) if self.calibration else {}
-        return Calibration([fitted.get(anchor, anchor) for anchor in site.anchors])
+        fitted = dict(zip(self.anchors, self.fitted or ()))
+        return [fitted.get(anchor._replace(floor=None), anchor) for anchor in site.anchors]
 
     def to_metadata(self) -> Dict[str, str]:
-        fitted = self.calibration and [anchor._asdict() for anchor in self.calibration.anchors]
         return {
             "format_version": str(FORMAT_VERSION),
             "method": self.method,
             "validation_error_m": f"{self.validation_error_m:.3f}",
-            "anchors": json.dumps([anchor._asdict() for anchor in self.anchors]),
+            "anchors": json.dumps(_entries(self.anchors)),
             "settings": json.dumps(self.settings, allow_nan=False),
             "tag_height_m": json.dumps(self.tag_height_m),
-            "calibration": json.dumps(fitted, allow_nan=False),
+            "calibration": json.dumps(self.fitted and _entries(self.fitted), allow_nan=False),
         }
 
     @classmethod
@@ -58,8 +56,13 @@ class Card(NamedTuple):
             anchors=_anchors(json.loads(metadata["anchors"])),
             settings=json.loads(metadata["settings"]),
             tag_height_m=None if height_m is None else float(height_m),
-            calibration=None if fitted is None else Calibration(_anchors(fitted)),
+            fitted=None if fitted is None else _anchors(fitted),
         )
+
+
+def _entries(anchors: List[Anchor]) -> List[Dict[str, Any]]:
+    """A model is of one floor, so its anchors name none."""
+    return [{key: value for key, value in anchor._asdict().items() if key != "floor"} for anchor in anchors]
 
 
 def _anchors(entries: List[Dict[str, Any]]) -> List[Anchor]:
@@ -127,7 +130,7 @@ def _find(anchor: Anchor, card: Card) -> int:
 
 def _has_turned(anchor: Anchor, card: Card, index: int) -> bool:
     """The site file may hold the orientation that was entered or the one that was fitted, and mean the same anchor."""
-    if not anchor.angles or not card.calibration:
+    if not anchor.angles or not card.fitted:
         return False
-    known = (card.anchors[index], card.calibration.anchors[index])
+    known = (card.anchors[index], card.fitted[index])
     return min(map(anchor.turn_from_deg, known)) > MAX_TURN_DEG

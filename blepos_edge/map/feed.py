@@ -13,7 +13,7 @@ from blepos_edge.broker.topics import ALIVE, ALIVE_FOR_S, HEARTBEAT_S, ONLINE, T
 from blepos_edge.data.health import Health
 from blepos_edge.site import Site
 
-MAX_TAGS, MAX_TEXT, MAX_PAYLOAD_BYTES = 8192, 300, 200_000
+MAX_TAGS, MAX_TEXT, MAX_PAYLOAD_BYTES = 8192, 300, 4_000_000
 FORGET_AFTER_S = 600.0
 
 
@@ -91,6 +91,8 @@ class Feed:
         place: List[Any] = [
             *(_number(position[key]) for key in ("x_m", "y_m", "accuracy_m")),
             _text(position.get("zone")),
+            _text(position.get("floor")),
+            position.get("inside") is not False,
         ]
         with self._lock:
             if not tag or (len(self._tags) >= MAX_TAGS and tag not in self._tags):

@@ -18,7 +18,7 @@ import bottle
 
 from blepos_edge.base.errors import UserError
 from blepos_edge.map.feed import Feed
-from blepos_edge.site import Site
+from blepos_edge.site import Anchor, Site
 
 log = logging.getLogger(__name__)
 
@@ -41,24 +41,32 @@ HEADERS = {
 
 def describe(site: Site) -> Dict[str, Any]:
     """What the page draws of a site. Ports, tags' addresses and the broker's settings stay here."""
-    box_m = [site.outline_m.min(axis=0).tolist(), site.outline_m.max(axis=0).tolist()]
-    plan = site.floor_plan
     return {
         "name": site.name,
-        "outline": site.outline_m.tolist(),
-        "zones": [{"name": zone.name, "outline": zone.outline_m.tolist()} for zone in site.zones],
-        "anchors": [
-            {
-                "id": a.id,
-                "at": a.position_m[:2],
-                "facing": (a.axes[0] if abs(a.pitch_deg) < 60 else a.axes[2])[:2].tolist() if a.angles else None,
-                "flat": abs(a.pitch_deg) >= 60,
-            }
-            for a in site.anchors
-        ],
-        "plan": plan and (box_m if plan.corners_m is None else plan.corners_m.tolist()),
+        "box": site.box_m.tolist(),
+        "floors": [_describe_floor(site, index) for index in range(len(site.floors))],
         "absent_after_s": site.positioning.absent_after_s,
     }
+
+
+def _describe_floor(site: Site, index: int) -> Dict[str, Any]:
+    floor = site.floors[index]
+    box_m = [floor.outline_m.min(axis=0).tolist(), floor.outline_m.max(axis=0).tolist()]
+    zones = [zone for zone in site.zones if site.floor_of(zone) == index]
+    return {
+        "name": floor.name,
+        "outline": floor.outline_m.tolist(),
+        "zones": [{"name": zone.name, "outline": zone.outline_m.tolist()} for zone in zones],
+        "walls": [wall.line_m.tolist() for wall in site.all_walls if site.floor_of(wall) == index],
+        "anchors": [_describe_anchor(anchor) for anchor in site.anchors if site.floor_of(anchor) == index],
+        "plan": floor.plan and (box_m if floor.plan.corners_m is None else floor.plan.corners_m.tolist()),
+    }
+
+
+def _describe_anchor(anchor: Anchor) -> Dict[str, Any]:
+    flat = abs(anchor.pitch_deg) >= 60
+    facing = anchor.axes[2 if flat else 0, :2].tolist() if anchor.angles else None
+    return {"id": anchor.id, "at": anchor.position_m[:2], "facing": facing, "flat": flat}
 
 
 def _is_ours(host_header: str, bind: str) -> bool:
@@ -78,10 +86,12 @@ def _is_loopback(bind: str) -> bool:
 
 def make_app(site: Site, feed: Feed, bind: str) -> bottle.Bottle:
     app = bottle.Bottle()
+    images = {index: floor.plan.image for index, floor in enumerate(site.floors) if floor.plan}
     try:
-        plan = site.floor_plan.image.read_bytes() if site.floor_plan else b""
+        plans = {index: image.read_bytes() for index, image in images.items()}
     except OSError as error:
-        raise UserError(f"{site.path}: floor_plan.image: cannot read {error.filename}: {error.strerror}.") from error
+        key = "floor, plan.image" if site.floor_names else "floor_plan.image"
+        raise UserError(f"{site.path}: {key}: cannot read {error.filename}: {error.strerror}.") from error
 
     @app.hook("before_request")
     def guard() -> None:
@@ -93,13 +103,13 @@ def make_app(site: Site, feed: Feed, bind: str) -> bottle.Bottle:
     def drawing() -> Dict[str, Any]:
         return describe(site)
 
-    @app.get("/plan")
-    def floor_plan() -> bytes:
-        if not site.floor_plan:
+    @app.get("/plan/<floor:int>")
+    def floor_plan(floor: int) -> bytes:
+        if floor not in plans:
             raise bottle.HTTPError(404)
-        bottle.response.content_type = mimetypes.guess_type(str(site.floor_plan.image))[0] or "image/webp"
+        bottle.response.content_type = mimetypes.guess_type(str(images[floor]))[0] or "image/webp"
         bottle.response.headers["Content-Security-Policy"] = "sandbox"  # an SVG file can hold scripts
-        return plan
+        return plans[floor]
 
     @app.get("/events")
     def events() -> Iterator[str]:

@@ -50,6 +50,7 @@ TAG_COMPONENTS = {
     "x": _sensor("X", "x_m", **_COORDINATE),
     "y": _sensor("Y", "y_m", **_COORDINATE),
 }
+FLOOR_COMPONENTS = {"floor": _sensor("Floor", "floor", icon="mdi:stairs")}  # for a tag of a site with floors
 DAEMON_COMPONENTS = {
     "problem": {
         "platform": "binary_sensor",
@@ -81,6 +82,7 @@ class HomeAssistantOutput(Output):
         self._publisher = publisher
         self._topics = publisher.topics
         self._daemon_id = f"blepos_{site.name}"
+        self._tag_components = {**TAG_COMPONENTS, **(FLOOR_COMPONENTS if site.floor_names else {})}
         self._states: Dict[str, State] = {}
         self._places: Dict[str, Tuple[float, Optional[float], Optional[float]]] = {}  # when it was published, x and y
         self._daemon_summary = ""
@@ -138,7 +140,7 @@ class HomeAssistantOutput(Output):
                 "topic": topic,
                 "value_template": _template("'offline' if value_json.present is none else 'online'"),
             }
-            self._announce(device_id, {"name": tag, "via_device": self._daemon_id}, topic, TAG_COMPONENTS, known)
+            self._announce(device_id, {"name": tag, "via_device": self._daemon_id}, topic, self._tag_components, known)
         self._states[tag] = state
         self._places[tag] = (-math.inf, None, None)  # the position that came with a change fills it in at once
         self._summarise(tag)

@@ -7,12 +7,14 @@ from typing import List
 from blepos_edge.data.positions import Positions, State
 from blepos_edge.site import Site
 
-# A template is five times quicker than json.dumps. Site, tag and method names need no escaping; zone names do.
+# A template is five times quicker than json.dumps. Site, tag and method names need no escaping; those of zones and
+# floors do.
 _POSITION = (
     '{"site": "SITE", "tag": "%s", "time_s": %.3f, "x_m": %.3f, "y_m": %.3f, "accuracy_m": %.2f, '
-    '"vx_m_s": %.2f, "vy_m_s": %.2f, "anchor_count": %d, "zone": %s, "method": "%s"}'
+    '"vx_m_s": %.2f, "vy_m_s": %.2f, "anchor_count": %d, '
+    '"zone": %s, "method": "%s", "floor": %s, "inside": %s}'
 )
-_as_json = functools.lru_cache(maxsize=1024)(json.dumps)
+_as_json = functools.lru_cache(maxsize=2048)(json.dumps)
 
 
 def position_payloads(site: Site, positions: Positions, epoch_s: float = 0.0) -> List[str]:
@@ -26,9 +28,13 @@ def position_payloads(site: Site, positions: Positions, epoch_s: float = 0.0) ->
         positions.anchor_count.tolist(),
         map(_as_json, positions.zone),
         positions.method,
+        map(_as_json, positions.floor),
+        map(("false", "true").__getitem__, positions.inside.tolist()),
     )
     return list(map(_POSITION.replace("SITE", site.name).__mod__, rows))
 
 
 def state_payload(tag: str, state: State, time_s: float) -> str:
-    return json.dumps({"tag": tag, "present": state.present, "zone": state.zone, "time_s": round(time_s, 3)})
+    return json.dumps(
+        {"tag": tag, "present": state.present, "zone": state.zone, "floor": state.floor, "time_s": round(time_s, 3)}
+    )

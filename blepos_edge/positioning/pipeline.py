@@ -2,7 +2,7 @@
 
 import logging
 import math
-from typing import List, Optional, Tuple
+from typing import Callable, List, Optional
 
 import numpy as np
 
@@ -10,16 +10,19 @@ from blepos_edge.data.health import Drops, PipelineHealth
 from blepos_edge.data.positions import NO_POSITIONS, Changes, Positions
 from blepos_edge.data.reports import Reports, make_reports
 from blepos_edge.inference.model import Model, unusable
-from blepos_edge.positioning.anchor_health import AnchorHealth
+from blepos_edge.positioning.building.belief import Beliefs, Whereabouts
+from blepos_edge.positioning.health.anchors import AnchorHealth
+from blepos_edge.positioning.links import Links
 from blepos_edge.positioning.methods import geometry
 from blepos_edge.positioning.methods.serving import ServingModel
 from blepos_edge.positioning.slots import TagSlots
 from blepos_edge.positioning.tracking.presence import Presence
-from blepos_edge.positioning.tracking.tracker import Tracker
+from blepos_edge.positioning.tracking.tracker import Tracker, Tracks
 from blepos_edge.positioning.tracking.zones import Zones
 from blepos_edge.positioning.window import History, SlottedReports, Window
 from blepos_edge.radio.calibration import Calibration
 from blepos_edge.site import Site
+from blepos_edge.site.cells import cut_into_cells
 
 log = logging.getLogger(__name__)
 
@@ -38,31 +41,36 @@ class Pipeline:
         self.site = site
         self._falls_back = falls_back
         self._model_error = model_error
-        calibration = model.card.calibration_for(site) if model else Calibration(site.anchors)
-        widest_m = math.hypot(*np.ptp(site.outline_m, axis=0)) + geometry.MARGIN_M
+        calibration = Calibration(site, model.card.fitted_anchors(site) if model else None)
+        cells = cut_into_cells(site)
 
         self._tags = TagSlots(site)
         self._model = ServingModel(model, site, calibration, self._tags) if model else None
-        self._history = History(self._tags.capacity, len(site.anchors))
-        self._geometry = geometry.Geometry(site, calibration, self._tags)
-        self._tracker = Tracker(self._tags, site.outline_m, widest_m)
+        self._history = History(self._tags.capacity)
+        self._links = Links(self._tags, len(site.anchors))
+        self._beliefs = Beliefs(site, cells, calibration, self._tags)
+        self._geometry = geometry.Geometry(site, cells, calibration, self._tags)
+        self._tracker = Tracker(site, self._tags)
         self._zones = Zones(site, self._tags.capacity)
         self._presence = Presence(self._tags, self._history, self._zones, site.positioning.absent_after_s)
-        self._anchor_health = AnchorHealth(calibration, self._tags, site.positioning.askew_after_s)
+        self._anchor_health = AnchorHealth(site, calibration, self._tags, self._links)
 
-    def step(self, now_s: float, reports: Reports, listening: bool = True) -> Changes:
+    def step(self, now_s: float, reports: Reports, working: Optional[np.ndarray] = None) -> Changes:
         """Close a window at `now_s`. Its reports have passed a Gate.
 
-        listening: whether any receiver worked during it. Otherwise silence says nothing of a tag.
+        working: a mask of the anchors whose receivers worked during it; by default all. The silence of the others says
+            nothing of a tag.
         """
         self._tags.expire(now_s, self._history)
+        trusted = self._anchor_health.trusted
+        self._beliefs.silence.follow(trusted if working is None else trusted & working)
         positions = NO_POSITIONS
         slotted = self._tags.assign(reports)
-        if len(slotted.slot):
-            window = self._history.add(self._anchor_health.exclude(slotted))
-            positions = self._locate(window)
-            self._anchor_health.observe(slotted, window, positions.place_m)
-        return Changes(now_s, positions, self._presence.changes(now_s, listening))
+        self._links.add(slotted)  # with the anchors that are set aside, so that they can show that they agree again
+        usable = self._anchor_health.exclude(slotted)
+        if len(usable.slot):
+            positions = self._locate(self._history.add(usable), self._anchor_health.observe)
+        return Changes(now_s, positions, self._presence.changes(now_s, working is None or bool(working.any())))
 
     @property
     def due_s(self) -> float:
@@ -71,7 +79,7 @@ class Pipeline:
 
     @property
     def drops(self) -> Drops:
-        return Drops(reports_without_slot=self._tags.refused_count)
+        return Drops(reports_without_slot=self._tags.refused_count, reports_without_link=self._links.refused_count)
 
     def health(self) -> PipelineHealth:
         model = self._model
@@ -86,12 +94,12 @@ class Pipeline:
 
     def warm_up(self) -> None:
         """Compile or load every kernel now, and not in the first window. Leaves no trace in the results."""
-        count = len(self.site.anchors)
+        count = min(len(self.site.anchors), 4)
         spare_slot = np.full(count, self._tags.capacity - 1)
         reports = make_reports(np.zeros(count), b"", range(count), [[-60, math.nan, math.nan]] * count)
         slotted = SlottedReports.of(reports, spare_slot)
-        self._locate(self._history.add(slotted))
-        self._anchor_health.warm_up(slotted)
+        self._links.add(slotted)
+        self._locate(self._history.add(slotted), self._anchor_health.warm_up)
         self._history.forget(spare_slot)
         spare_presence = Presence(
             self._tags, self._history, self._zones, absent_after_s=1.0
@@ -102,10 +110,14 @@ class Pipeline:
         if self._model:
             self._model.network.close()
 
-    def _locate(self, window: Window) -> Positions:
-        fixes, methods = self._fix(window)
-        tracks = self._tracker.update(window, fixes)
-        zones = self._zones.update(window, tracks)
+    def _locate(self, window: Window, observe: Callable[[Window, Whereabouts, Tracks], None]) -> Positions:
+        evidence = self._links.evidence(window.slots, window.time_s, self._anchor_health.trusted)
+        believed = self._beliefs.update(window, evidence)
+        fixes, sharp = self._geometry.locate(window, evidence, believed)
+        methods = self._apply_model(window, believed, fixes, sharp)
+        tracks = self._tracker.update(window, fixes, believed, sharp)
+        zones = self._zones.update(window, tracks, believed, sharp)
+        observe(window, believed, tracks)
         return Positions(
             tag=[self._tags.names[slot] for slot in window.slots.tolist()],
             time_s=window.time_s,
@@ -113,18 +125,19 @@ class Pipeline:
             velocity_m_s=tracks.velocity_m_s,
             covariance_m2=tracks.covariance_m2,
             accuracy_m=tracks.accuracy_m,
-            anchor_count=window.anchor_count,
+            anchor_count=evidence.anchor_count,
+            floor=[self._zones.floor_names[floor] for floor in believed.floor.tolist()],
+            inside=believed.inside,
             zone=[self._zones.names[zone] for zone in zones.tolist()],
             method=methods,
         )
 
-    def _fix(self, window: Window) -> Tuple[np.ndarray, List[str]]:
-        """Each tag's fix, and the name of the method that made it. Geometry always runs, as the model's check."""
-        fixes = self._geometry.locate(window)
+    def _apply_model(self, window: Window, believed: Whereabouts, fixes: np.ndarray, sharp: np.ndarray) -> List[str]:
+        """Put the model's fixes in the place of geometry's, and return the name of the method behind each."""
         methods = [geometry.NAME] * len(fixes)
         if self._model:
             try:
-                rows, fixes_by_model = self._model.locate(window, fixes)
+                rows, fixes_by_model = self._model.locate(window, believed, fixes)
             except Exception as error:  # ONNX Runtime's errors share no narrower base class
                 if not self._falls_back:
                     when = f"at time_s {window.time_s.max():.3f}"
@@ -132,9 +145,10 @@ class Pipeline:
                 self._give_up_model(error)
             else:
                 fixes[rows] = fixes_by_model
+                sharp[rows] = True
                 for row in rows.tolist():
                     methods[row] = self._model.method.name
-        return fixes, methods
+        return methods
 
     def _give_up_model(self, cause: Exception) -> None:
         self.close()

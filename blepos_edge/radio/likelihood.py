@@ -1,11 +1,16 @@
-"""The likelihood of a measurement's residual: Student's t, whose heavy tails keep one reflection from deciding.
+"""The likelihood of what an anchor measured, and of its silence. Logarithms are to base 2, and so in bits.
 
-For a residual e, a scale s and v degrees of freedom:
+A residual e, with the scale s, has Student's t distribution with v degrees of freedom. Its heavy tails keep one
+reflection from deciding:
 
-    p(e) is proportional to (1 + e^2 / (v s^2)) ^ (-(v + 1) / 2)
+    p(e) is proportional to (1 + e^2 / (v s^2)) ^ (-(v + 1) / 2) / s
 
-The base of that power is the residual's misfit. The misfits of independent measurements multiply, so a place needs only
-one power, however many measurements there are.
+The base of that power is the residual's misfit. s grows with the loss of what stands in the way. An anchor is silent if
+the signal is under its sensitivity, or if it missed every packet. So for the level r that it should have had:
+
+    p(silence) = MISS_SHARE + (1 - MISS_SHARE) / (1 + 2 ^ ((r - SENSITIVITY_DBM) / SENSITIVITY_SCALE_DB))
+
+The kernels here are for vectorised loops; `base/simd.py` has their rules.
 """
 
 import math
@@ -13,30 +18,78 @@ from typing import Any
 
 import numpy as np
 
-from blepos_edge.base.jit import formula
+from blepos_edge.base.jit import formula, inner_kernel
+from blepos_edge.base.simd import exp2, log2, single
+from blepos_edge.data.reports import AZIMUTH, ELEVATION
+from blepos_edge.radio.model import AZIMUTH_SHARPNESS
 
-DEGREES_OF_FREEDOM = 2.0  # Tuned (benchmarks/accuracy.py). Any other value is slower, as it needs a true power.
-
-
-@formula
-def residual_weight(squared_scale: Any) -> Any:
-    """1 / (v s^2)."""
-    return 1 / (DEGREES_OF_FREEDOM * squared_scale)
+# These are tuned with benchmarks/accuracy.py.
+DEGREES_OF_FREEDOM = 2.0
+LOSS_ERROR_SHARE = 0.2  # The standard deviation of an obstacle's loss, as a share of it.
+BLOCKING_DB = 10.0  # Behind this loss, the direct ray is lost among the reflections.
+REFLECTED_SPREAD = 2.2  # The variance of such an angle, against that of one in plain sight.
+SCALE_POWER = 0.5  # Of an angle's 1 / s. In full it would draw tags into plain sight, as walls are only roughly known.
+SENSITIVITY_DBM = -92.0  # Where half of the packets are heard. It is above a data sheet's, since signals fade.
+SENSITIVITY_SCALE_DB = 2.5
+MISS_SHARE = 0.2  # It is high, as it also stands for receivers and beacons that have died unnoticed.
 
 
 @formula
 def misfit(residual: Any, weight: Any) -> Any:
-    return 1 + residual * residual * weight
-
-
-@formula
-def likelihood(joint_misfit: float) -> float:
-    """Of residuals whose misfits multiply to this, up to a constant factor."""
-    if DEGREES_OF_FREEDOM == 2:
-        return 1 / (joint_misfit * math.sqrt(joint_misfit))
-    return joint_misfit ** (-(DEGREES_OF_FREEDOM + 1) / 2)
+    """weight: 1 / (v s^2)."""
+    return single(1) + residual * residual * weight
 
 
 def deviance(residuals: np.ndarray, scale: Any) -> np.ndarray:
-    """-2 log p of each residual, less that of a residual of 0. It stands where least squares has (e / s)^2."""
-    return (DEGREES_OF_FREEDOM + 1) * np.log(misfit(residuals, residual_weight(scale**2)))
+    """-2 ln p of each residual, less that of a residual of 0. It stands where least squares has (e / s)^2."""
+    return (DEGREES_OF_FREEDOM + 1) * np.log(misfit(residuals, 1 / (DEGREES_OF_FREEDOM * scale**2)))
+
+
+@inner_kernel
+def silence_bits(level_dbm: Any) -> Any:
+    """log2 p(silence)."""
+    odds = exp2(min((level_dbm - single(SENSITIVITY_DBM)) * single(1 / SENSITIVITY_SCALE_DB), single(60)))
+    return log2(single(MISS_SHARE) + single(1 - MISS_SHARE) / (single(1) + odds))
+
+
+@inner_kernel
+def obstructed_rssi_db2(variance_db2: Any, loss_db: Any) -> Any:
+    """The squared scale of an RSSI that came through this loss."""
+    error_db = single(LOSS_ERROR_SHARE) * loss_db
+    return variance_db2 + error_db * error_db
+
+
+@inner_kernel
+def angle_spread(loss_db: Any) -> Any:
+    """What the squared scale of an angle that came through this loss is multiplied by."""
+    return single(1) + single(REFLECTED_SPREAD - 1) * min(loss_db * single(1 / BLOCKING_DB), single(1))
+
+
+@inner_kernel
+def add_angle_bits(
+    azimuth_deg: Any,
+    elevation_deg: Any,
+    azimuth_deg2: Any,
+    elevation_deg2: Any,
+    predicted: np.ndarray,
+    spread: np.ndarray,
+    count: int,
+    bits: np.ndarray,
+) -> None:
+    """Add the log-likelihood of one anchor's angles to `bits`, for each of the first `count` places.
+
+    The second pair are the angles' squared scales, and `spread` is what they are multiplied by at each place. An angle
+    that is NaN counts for nothing.
+    """
+    azimuth_weight = single(0 if math.isnan(azimuth_deg) else 1 / (DEGREES_OF_FREEDOM * azimuth_deg2))
+    elevation_weight = single(0 if math.isnan(elevation_deg) else 1 / (DEGREES_OF_FREEDOM * elevation_deg2))
+    azimuth_deg = single(azimuth_deg if azimuth_weight else 0)
+    elevation_deg = single(elevation_deg if elevation_weight else 0)
+    scale_power = single(SCALE_POWER * (0.5 * (azimuth_weight > 0) + 0.5 * (elevation_weight > 0)))
+    for place in range(count):
+        turn_deg = abs(azimuth_deg - predicted[AZIMUTH, place])
+        turn_deg = min(turn_deg, single(360) - turn_deg) * predicted[AZIMUTH_SHARPNESS, place]
+        narrowness = single(1) / spread[place]
+        joint_misfit = misfit(turn_deg, azimuth_weight * narrowness)
+        joint_misfit *= misfit(elevation_deg - predicted[ELEVATION, place], elevation_weight * narrowness)
+        bits[place] += scale_power * log2(narrowness) - single((DEGREES_OF_FREEDOM + 1) / 2) * log2(joint_misfit)

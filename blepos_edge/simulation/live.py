@@ -20,14 +20,13 @@ def advertise_for_ever(
     rate_hz: float,
     speed_m_s: float,
     seed: int = 0,
-    held_at_m: Callable[[], Optional[np.ndarray]] = lambda: None,
+    held: Callable[[], Optional[Route]] = lambda: None,
 ) -> None:
-    """The tags wander. While `held_at_m` gives a place, the first of them lies there."""
+    """The tags wander. While `held` gives a route, the first of them takes that."""
     rng, ids = np.random.default_rng(seed), tag_ids(rig.site, tag_count)
     while True:
-        routes = [wander(rig.site.outline_m, ROUTE_S, speed_m_s, rng) for _ in ids]
+        routes = [wander(rig.site, ROUTE_S, speed_m_s, rng) for _ in ids]
         first_route, start_s = routes[0], time.monotonic()
         for part in walk(room, ids, routes, ROUTE_S, rate_hz, rng, CHUNK_S):
             rig.play(rig.script(part.reports), start_s)
-            place_m = held_at_m()
-            routes[0] = first_route if place_m is None else Route(np.zeros(1), place_m[None])
+            routes[0] = held() or first_route

@@ -1,19 +1,22 @@
 """What a site file describes, once it has been checked. Fields are named after its keys, and hold their defaults."""
 
 from pathlib import Path
-from typing import Any, List, Mapping, NamedTuple, Optional, Tuple
+from typing import Any, List, Mapping, NamedTuple, Optional, Tuple, Union
 
 import numpy as np
 
+from blepos_edge.data.recording import Names
+from blepos_edge.site.outline import area_m2, depths_m
 from blepos_edge.site.settings import FloorPlan, Mqtt, Positioning
 from blepos_edge.site.tags import TagList
 
 ANGLE_CONVENTIONS = ("direct", "spherical", "polar")
+NOWHERE = -1  # in the place of an index: in no zone, on no floor or in no cell
 
 
 class Anchor(NamedTuple):
     id: str
-    position_m: Tuple[float, float, float]
+    position_m: Tuple[float, float, float]  # z is above its own floor
     angles: Optional[str] = None  # the convention of its angles; None if it gives only RSSI
     yaw_deg: float = 0.0
     pitch_deg: float = 0.0
@@ -24,6 +27,7 @@ class Anchor(NamedTuple):
     azimuth_noise_deg: Optional[float] = None
     elevation_noise_deg: Optional[float] = None
     beacon: Optional[str] = None  # the id that it advertises, for receivers that ride on tags
+    floor: Optional[str] = None  # here and below, None in a site of one floor
 
     @property
     def axes(self) -> np.ndarray:
@@ -65,15 +69,31 @@ class Receiver(NamedTuple):
     options: Mapping[str, Any] = {}  # the keys that its protocol declares, as far as they were given
 
 
+class Floor(NamedTuple):
+    outline_m: np.ndarray  # (corners, 2)
+    name: Optional[str] = None  # None in a site without [[floor]]
+    level_m: float = 0.0
+    plan: Optional[FloorPlan] = None
+
+
 class Zone(NamedTuple):
     name: str
     outline_m: np.ndarray  # (corners, 2)
+    floor: Optional[str] = None
+    walls: bool = False  # whether it is a room
+
+
+class Wall(NamedTuple):
+    line_m: np.ndarray  # (corners, 2)
+    floor: Optional[str] = None
+    loss_db: Optional[float] = None  # None: the site's wall_loss_db
+    height_m: Optional[float] = None  # None: up to the ceiling
 
 
 class Site(NamedTuple):
     path: Path
     name: str
-    outline_m: np.ndarray  # (corners, 2)
+    floors: Tuple[Floor, ...]  # from the lowest up; everywhere else, a floor is an index into these
     tag_height_m: float
     anchors: Tuple[Anchor, ...]
     receivers: Tuple[Receiver, ...] = ()
@@ -82,11 +102,51 @@ class Site(NamedTuple):
     positioning: Positioning = Positioning()
     mqtt: Mqtt = Mqtt()
     outputs: Mapping[str, Mapping[str, Any]] = {}  # the tables that switch an output on, by name
-    floor_plan: Optional[FloorPlan] = None
+    walls: Tuple[Wall, ...] = ()
+    wall_loss_db: float = 7.0  # of an inside wall of brick
+    floor_loss_db: float = 8.0  # of a floor of timber or thin concrete
 
     @property
     def anchor_ids(self) -> List[str]:
         return [anchor.id for anchor in self.anchors]
+
+    @property
+    def floor_names(self) -> List[str]:
+        """There are none in a site without [[floor]]."""
+        return [floor.name for floor in self.floors if floor.name]
+
+    @property
+    def names(self) -> Names:
+        return Names(self.anchor_ids, self.floor_names, [zone.name for zone in self.zones])
+
+    @property
+    def box_m(self) -> np.ndarray:
+        """The bottom left and the top right of all the floors together."""
+        corners_m = np.concatenate([floor.outline_m for floor in self.floors])
+        return np.array([corners_m.min(axis=0), corners_m.max(axis=0)])
+
+    @property
+    def all_walls(self) -> List[Wall]:
+        """The walls that are listed, and then the rooms' outlines as walls."""
+        rooms = [zone for zone in self.zones if zone.walls]
+        return [*self.walls, *(Wall(np.vstack([room.outline_m, room.outline_m[0]]), room.floor) for room in rooms)]
+
+    def outside_m(self, places_m: np.ndarray) -> np.ndarray:
+        """How far each of the (places, 2) is outside every floor's outline; negative inside one."""
+        places_m = np.ascontiguousarray(places_m, float)
+        return -np.max([depths_m(floor.outline_m, places_m) for floor in self.floors], axis=0)
+
+    def zones_at(self, places_m: np.ndarray, floor: np.ndarray) -> np.ndarray:
+        """The smallest zone that holds each of the (places, 2)."""
+        found = np.full(len(places_m), NOWHERE)
+        for index, zone in sorted(enumerate(self.zones), key=lambda pair: -area_m2(pair[1].outline_m)):
+            in_box = (places_m >= zone.outline_m.min(axis=0)) & (places_m <= zone.outline_m.max(axis=0))
+            near = np.flatnonzero(in_box.all(axis=1) & (floor == self.floor_of(zone)))
+            found[near[depths_m(zone.outline_m, places_m[near]) >= 0]] = index
+        return found
+
+    def floor_of(self, thing: Union[Anchor, Zone, Wall]) -> int:
+        return self.floor_names.index(thing.floor) if thing.floor else 0
 
     @property
     def tag_heights_m(self) -> List[float]:

@@ -136,6 +136,18 @@ def outline(value: Any) -> np.ndarray:
     return corners
 
 
+def line(value: Any) -> np.ndarray:
+    example = "For example [[0, 3], [3, 3]]. To close a shape, end with its first corner."
+    if not isinstance(value, list) or not 2 <= len(value) <= MAX_CORNERS or not all(_is_point(p, 2) for p in value):
+        raise _wrong(f"2 to {MAX_CORNERS} corners, each [x, y] in metres", value, example)
+    corners = np.array(value, float)
+    if np.ptp(corners, axis=0).max() > MAX_SPAN_M:
+        raise _wrong(f"a line at most {MAX_SPAN_M} m across", value, "Are these centimetres or millimetres?")
+    if not np.ptp(corners, axis=0).any():
+        raise _wrong("corners that lie apart", value, example)
+    return corners
+
+
 def corners(value: Any) -> np.ndarray:
     if not (
         isinstance(value, list) and len(value) == 2 and all(_is_point(p, 2) for p in value) and np.less(*value).all()

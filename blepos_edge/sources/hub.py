@@ -33,6 +33,9 @@ class Hub:
         self._max_age_s = max_age_s
         self._gate = Gate(site)
         self._stale_count = 0
+        self._site = site
+        self._known_states: List[str] = []  # those that `_working` was made from
+        self._working = np.zeros(len(site.anchors), bool)
 
     def __enter__(self) -> "Hub":
         for source in self._sources:
@@ -62,9 +65,20 @@ class Hub:
             self.collect()
 
     @property
-    def listening(self) -> bool:
-        """Whether any receiver works."""
-        return any(state in WORKING for state in self._states())
+    def working(self) -> np.ndarray:
+        """A mask of the anchors that can give reports: one of their receivers works, or one that hears their beacon."""
+        states = self._states()
+        if states != self._known_states:
+            self._known_states = states
+            self._working = np.zeros(len(self._site.anchors), bool)
+            receivers = [listener.receiver for listeners in self._sources.values() for listener in listeners]
+            up = [receiver for receiver, state in zip(receivers, states) if state in WORKING]
+            anchor_ids = {receiver.anchor for receiver in up}
+            any_rider = any(receiver.tag for receiver in up)
+            self._working[:] = [
+                each.id in anchor_ids or (any_rider and bool(each.beacon)) for each in self._site.anchors
+            ]
+        return self._working
 
     @property
     def read_gap_s(self) -> float:

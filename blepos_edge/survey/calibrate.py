@@ -9,7 +9,9 @@ from scipy.spatial.transform import Rotation
 
 from blepos_edge.data.reports import AZIMUTH, RSSI
 from blepos_edge.radio import model as radio
+from blepos_edge.radio.calibration import Calibration
 from blepos_edge.radio.likelihood import deviance
+from blepos_edge.radio.obstacles import Z
 from blepos_edge.site import Anchor, Site
 from blepos_edge.survey.examples import Examples
 from blepos_edge.survey.spots import even_chances, spot_numbers
@@ -37,8 +39,16 @@ class Fit(NamedTuple):
 
 def calibrate(site: Site, means: Examples) -> List[Fit]:
     rows = np.random.default_rng(0).choice(len(means.truth_m), SAMPLE_SIZE, p=even_chances(means.truth_m))
-    places_m, heights_m, measured = means.truth_m[rows], means.height_m[rows], means.inputs[rows]
-    return [_fit(anchor, places_m, measured[:, index], heights_m) for index, anchor in enumerate(site.anchors)]
+    sample = means.take(rows)
+    entered = Calibration(site)
+    places = entered.places(sample.truth_m, sample.height_m, sample.floor)
+    fits = []
+    for index, anchor in enumerate(site.anchors):
+        in_the_open = sample.inputs[:, index].copy()
+        in_the_open[:, RSSI] += entered.loss_db(index, places)
+        heights_m = places[Z] - site.floors[site.floor_of(anchor)].level_m  # above the anchor's floor
+        fits.append(_fit(anchor, sample.truth_m, in_the_open, heights_m))
+    return fits
 
 
 class _Sample:

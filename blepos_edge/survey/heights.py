@@ -14,7 +14,7 @@ def usual_height_m(site: Site, surveys: Sequence[Recording]) -> float:
     """The height at which the most reports with the true place were made."""
     counts: Dict[float, int] = collections.Counter()
     for survey in surveys:
-        for tag_id, count in zip(*np.unique(survey.reports.tag[~np.isnan(survey.truth_m[:, 0])], return_counts=True)):
+        for tag_id, count in zip(*np.unique(survey.reports.tag[survey.has_place], return_counts=True)):
             counts[site.height_of_m(tag_id)] += count
     return max(counts, key=counts.__getitem__, default=site.tag_height_m)
 
@@ -26,11 +26,13 @@ def all_at_height(site: Site, height_m: float) -> Site:
 
 def carried_at(site: Site, stretch: Recording, height_m: float) -> Recording:
     """A stretch as it would be at another height. A row without the truth counts as between its neighbours."""
-    reports, known = stretch.reports, ~np.isnan(stretch.truth_m[:, 0])
+    reports, known = stretch.reports, stretch.has_place
     own_m = site.height_of_m(reports.tag[0])
     if own_m == height_m:
         return stretch
     places_m = np.column_stack([np.interp(reports.time_s, reports.time_s[known], x) for x in stretch.truth_m[known].T])
     from_m = np.full(reports.size, own_m)
-    correction = Calibration(site.anchors).height_correction(reports.anchor, places_m, from_m, height_m)
+    correction = Calibration(site).height_correction(
+        reports.anchor, places_m, np.zeros(reports.size, int), from_m, height_m
+    )
     return stretch._replace(reports=reports._replace(measured=reports.measured + correction))

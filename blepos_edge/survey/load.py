@@ -8,7 +8,7 @@ from typing import Dict, Iterator, Set
 import numpy as np
 
 from blepos_edge.base.errors import UserError
-from blepos_edge.data.recording import Recording
+from blepos_edge.data.recording import UNKNOWN, Names, Recording
 from blepos_edge.data.recording_reader import load_recording, stream_recording
 from blepos_edge.site import Site
 from blepos_edge.sources.gate import Gate
@@ -59,21 +59,41 @@ class _LostZeros:
 
 def stream_reports(site: Site, path: Path) -> Iterator[Recording]:
     """A recording a chunk at a time. It is checked before this returns."""
-    parts = stream_recording(path, site.anchor_ids, functools.partial(check_recording, site, path))
+    parts = stream_recording(path, Names(site.anchor_ids), functools.partial(check_recording, site, path))
     return map(_LostZeros(site, path).restore, parts)
 
 
-def load_survey(site: Site, path: Path) -> Recording:
-    """A recording's usable reports, of which some must have the true place."""
-    recording = load_recording(path, site.anchor_ids, functools.partial(check_recording, site, path))
+def load_survey(site: Site, path: Path, needs_places: bool = False) -> Recording:
+    """A recording's usable reports, of which some must have the true place or zone."""
+    recording = load_recording(path, site.names, functools.partial(check_recording, site, path))
     _LostZeros(site, path).restore(recording)
     gate = Gate(site)
     survey = recording.take(gate.admit(recording.reports))
     account_for(gate, path, survey.reports.size > 0)
-    if np.isnan(survey.truth_m).all():
-        raise UserError(f"{path}: no row has the true place, so this is no survey. Fill in the columns x_m and y_m.")
-    check_truth(site, path, survey.truth_m)
+    if not (survey.has_place if needs_places else survey.has_truth).any():
+        columns = "x_m and y_m" if needs_places or not site.zones else "x_m and y_m, or zone"
+        raise UserError(f"{path}: no row has the true place, so this is no survey. Fill in the columns {columns}.")
+    _complete_floors(site, path, survey)
+    check_truth(site, path, survey)
     return survey
+
+
+def _complete_floors(site: Site, path: Path, survey: Recording) -> None:
+    """Give each row with a true zone that zone's floor, in place. Raises UserError for a place without a floor."""
+    zoned = survey.true_zone != UNKNOWN
+    floors = np.array([site.floor_of(zone) for zone in site.zones], int)[survey.true_zone[zoned]]
+    given = survey.true_floor[zoned]
+    clashing = (given != UNKNOWN) & (given != floors)
+    if clashing.any():
+        zone = site.zones[survey.true_zone[zoned][clashing.argmax()]]
+        floor = site.floors[given[clashing.argmax()]]
+        raise UserError(f'{path}: a row has the floor "{floor.name}", but its zone "{zone.name}" is on "{zone.floor}".')
+    survey.true_floor[zoned] = floors
+    if (survey.true_floor[survey.has_place] == UNKNOWN).any():
+        raise UserError(
+            f"{path}: a row has x_m and y_m but no floor, and the site has several. "
+            f"Add the column floor, with one of {', '.join(site.floor_names)}."
+        )
 
 
 def account_for(gate: Gate, path: Path, any_kept: bool) -> None:

@@ -14,7 +14,6 @@ from blepos_edge.data.recording import Recording
 from blepos_edge.data.recording_reader import SAMPLE_ROWS
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, LATEST_S, RSSI, Reports
 from blepos_edge.site import Anchor, Site
-from blepos_edge.site.outline import depths_m
 
 log = logging.getLogger(__name__)
 
@@ -238,7 +237,7 @@ def _check_for_leaps(path: Path, recording: Recording) -> None:
 
 
 def _share_outside(site: Site, truth_m: np.ndarray) -> float:
-    return float(np.mean(depths_m(site.outline_m, np.ascontiguousarray(truth_m)) < -OUTSIDE_M))
+    return float(np.mean(site.outside_m(truth_m) > OUTSIDE_M))
 
 
 def _misreading(site: Site, truth_m: np.ndarray) -> Optional[str]:
@@ -251,10 +250,12 @@ def _misreading(site: Site, truth_m: np.ndarray) -> Optional[str]:
     return None
 
 
-def check_truth(site: Site, path: Path, truth_m: np.ndarray) -> None:
+def check_truth(site: Site, path: Path, survey: Recording) -> None:
     """Raises UserError for true places that cannot be in this site's frame. A tag may well step outside a little."""
-    truth_m = truth_m[~np.isnan(truth_m[:, 0])]
-    outside_m = -depths_m(site.outline_m, truth_m)
+    truth_m = survey.truth_m[survey.has_place]
+    if not len(truth_m):
+        return
+    outside_m = site.outside_m(truth_m)
     share = np.mean(outside_m > OUTSIDE_M)
     beyond_radio = outside_m > BEYOND_RADIO_M
     if share <= SOME_OUTSIDE and not beyond_radio.any():

@@ -8,7 +8,6 @@ from scipy.spatial import cKDTree
 from blepos_edge.data.recording import Recording
 from blepos_edge.site import Site
 from blepos_edge.site.grid import Grid
-from blepos_edge.site.outline import depths_m
 
 THIN_M = 2.0
 
@@ -34,8 +33,8 @@ def even_chances(truth_m: np.ndarray) -> np.ndarray:
 
 def thin_places(site: Site, surveys: Sequence[Recording], most: int = 5) -> Tuple[float, List[np.ndarray]]:
     """The share of the floor that is over THIN_M from any surveyed place, and the places that would help the most."""
-    floor_m = Grid.over(site.outline_m, 0.25, max_cells=40_000).centres_m()
-    floor_m = floor_m[depths_m(site.outline_m, floor_m) > 0]
+    floor_m = Grid.over(site.box_m, 0.25, max_cells=40_000).centres_m()
+    floor_m = floor_m[site.outside_m(floor_m) < 0]
     truth_m = np.concatenate([survey.truth_m for survey in surveys])
     truth_m = truth_m[~np.isnan(truth_m[:, 0])]
     spots_m = spot_means(truth_m, 0.1)

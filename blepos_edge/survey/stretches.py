@@ -19,7 +19,7 @@ MIN_SURVEY_WINDOWS = 100
 def stretches(survey: Recording, longest_s: float = np.inf) -> List[Recording]:
     """Each tag's reports, cut at every silence that restarts its filters, and into pieces of about `longest_s`."""
     pieces = []
-    for tag_id in np.unique(survey.reports.tag[~np.isnan(survey.truth_m[:, 0])]):
+    for tag_id in np.unique(survey.reports.tag[survey.has_place]):
         rows = np.flatnonzero(survey.reports.tag == tag_id)
         for run in np.split(rows, np.flatnonzero(np.diff(survey.reports.time_s[rows]) > LOST_S) + 1):
             time_s = survey.reports.time_s[run] - survey.reports.time_s[run[0]]
@@ -38,10 +38,11 @@ def side_by_side(site: Site, parts: Sequence[Recording]) -> Tuple[Site, Recordin
     A window costs little more for many tags than for one.
     """
     tags, renamed = [], []
-    for number, (reports, truth_m) in enumerate(parts):
+    for number, part in enumerate(parts):
+        reports = part.reports
         tags.append((site.tags.find(reports.tag[0]) or Tag(""))._replace(id=str(number), name=None))
         ids = np.full(reports.size, number, TAG_ID)
-        renamed.append(Recording(reports._replace(time_s=reports.time_s - reports.time_s[0], tag=ids), truth_m))
+        renamed.append(part._replace(reports=reports._replace(time_s=reports.time_s - reports.time_s[0], tag=ids)))
     return site._replace(tags=TagList(tags)), join_recordings(renamed)
 
 
@@ -55,7 +56,7 @@ def hold_out(site: Site, surveys: Sequence[Recording]) -> Tuple[List[Recording],
     Neighbouring windows share reports, so whole stretches are held out. A spot of a standing survey is one stretch.
     """
     whole = stretches_of(surveys)
-    known_s = [stretch.reports.time_s[~np.isnan(stretch.truth_m[:, 0])] for stretch in whole]
+    known_s = [stretch.reports.time_s[stretch.has_place] for stretch in whole]
     window_count = sum(len(np.unique(time_s // site.positioning.window_s)) for time_s in known_s)
     longest_s = sum(map(duration_s, whole)) / STRETCH_COUNT + 1e-9
     pieces = [piece for stretch in whole for piece in stretches(stretch, longest_s)]
@@ -83,5 +84,5 @@ def without_anchors(
     kept = np.array([anchor.id not in anchor_ids for anchor in site.anchors])
     new_index = (kept.cumsum() - 1).astype(np.int32)
     parts = [survey.take(kept[survey.reports.anchor]) for survey in surveys]
-    parts = [Recording(part.reports._replace(anchor=new_index[part.reports.anchor]), part.truth_m) for part in parts]
+    parts = [part._replace(reports=part.reports._replace(anchor=new_index[part.reports.anchor])) for part in parts]
     return site._replace(anchors=tuple(itertools.compress(site.anchors, kept))), parts

@@ -10,8 +10,9 @@ import numpy as np
 from tqdm import trange
 
 from blepos_edge.data.reports import AZIMUTH, RSSI
+from blepos_edge.positioning.filters.dense import DenseHistory
 from blepos_edge.positioning.methods.method import LearnedMethod
-from blepos_edge.positioning.window import History, SlottedReports
+from blepos_edge.positioning.window import SlottedReports
 from blepos_edge.site import Site
 from blepos_edge.site.outline import confine, random_places
 from blepos_edge.survey.examples import Examples
@@ -112,7 +113,7 @@ class Episodes:
         batch_count = int(np.ceil(count / SIDE_BY_SIDE))
         found = []
         for _ in trange(batch_count, desc="simulating walks", unit="batch", mininterval=0.5, disable=None):
-            history = History(SIDE_BY_SIDE, len(self._site.anchors))
+            history = DenseHistory(SIDE_BY_SIDE, len(self._site.anchors))
             for step in self._play(SIDE_BY_SIDE):
                 inputs = method.inputs(history.add(step.reports))
                 taken = self._rng.random(SIDE_BY_SIDE) < EXAMPLES_PER_EPISODE / self.window_count
@@ -169,7 +170,7 @@ class Episodes:
 
     def _routes(self, count: int) -> np.ndarray:
         """(count, WAYPOINTS, 2). Waypoints are spread past the outline and pulled in, so walls get their share."""
-        rng, outline_m, spots_m = self._rng, self._site.outline_m, self._map.spots_m
+        rng, outline_m, spots_m = self._rng, self._site.floors[0].outline_m, self._map.spots_m
         routes_m = random_places(outline_m, count * WAYPOINTS, rng)
         routes_m += rng.standard_normal(routes_m.shape) * 0.05 * np.ptp(outline_m, axis=0)
         confine(outline_m, routes_m)

@@ -58,7 +58,7 @@ class FusionTrainer(Trainer):
             self.settings = {
                 "time_constants_s": TIME_CONSTANTS_S,
                 "usual_rssi_dbm": np.nan_to_num(radio_map.mean[..., RSSI].mean(axis=0, dtype=float), nan=-70).tolist(),
-                "centre_m": ((site.outline_m.min(axis=0) + site.outline_m.max(axis=0)) / 2).tolist(),
+                "centre_m": site.box_m.mean(axis=0).tolist(),
                 "spread_scale": SPREAD_SCALE,
             }
         self.settings["surveyed_spots_m"] = radio_map.spots_m.round(2).tolist()
@@ -66,7 +66,7 @@ class FusionTrainer(Trainer):
         inputs, truth_m, moving = Episodes(site, means, radio_map, self.rng).examples(method, EPISODES * self.effort)
         self.input_size, offsets_m = method.input_size, (truth_m - self.settings["centre_m"]).astype(np.float32)
         if first:
-            self.network = FusionNetwork(inputs.mean(axis=0), float(np.ptp(site.outline_m, axis=0).max()) / 4)
+            self.network = FusionNetwork(inputs.mean(axis=0), float(np.ptp(site.box_m, axis=0).max()) / 4)
         examples = [torch.from_numpy(column) for column in (inputs, offsets_m, moving.astype(np.float32))]
 
         def loss_of(batch: torch.Tensor) -> torch.Tensor:

@@ -50,7 +50,7 @@ def fit_radio_map(site: Site, calibration: Calibration, means: Examples) -> Radi
         offset = np.nanmedian(usual, axis=0)
         scale = np.fmax(1.48 * np.nanmedian(abs(usual - offset), axis=0), 1.0)  # a standard deviation, robustly
 
-    grid = Grid.over(site.outline_m, CELL_M, CELL_M, MAX_TABLE_ROWS / len(site.anchors))
+    grid = Grid.over(site.box_m, CELL_M, CELL_M, MAX_TABLE_ROWS / len(site.anchors))
     mean = calibration.expected(grid.centres_m(), site.tag_height_m) + offset.astype(np.float32)
     sd, nugget = np.zeros_like(mean), np.zeros_like(scale)
     among_m2, to_grid_m2 = cdist(spots_m, spots_m, "sqeuclidean"), cdist(grid.centres_m(), spots_m, "sqeuclidean")

@@ -33,7 +33,7 @@ def model_bytes(trainer: Trainer, validation_error_m: float = 0.0) -> bytes:
         anchors=list(trainer.site.anchors),
         settings=trainer.settings,
         tag_height_m=trainer.site.tag_height_m,
-        calibration=trainer.calibration,
+        fitted=list(trainer.calibration.anchors),
     )
     return export(trainer.network, trainer.input_size, card)
 

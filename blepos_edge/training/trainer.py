@@ -35,7 +35,7 @@ class Trainer(abc.ABC):
     def fit(self, parts: Sequence[Recording]) -> None:
         """Calibrate the anchors on stretches of survey, and train on them. A second call carries on from the first."""
         means = window_means(self.site, parts)
-        self.calibration = Calibration([fit.anchor for fit in calibrate(self.site, means)])
+        self.calibration = Calibration(self.site, [fit.anchor for fit in calibrate(self.site, means)])
         self.fit_network(parts, means)
 
     @abc.abstractmethod

@@ -39,7 +39,7 @@ def vary(stretch: Recording, anchor_count: int, rng: np.random.Generator) -> Rec
     offsets = OVER_DAYS.offsets(spells, anchor_count, rng)
     working = rng.random((spells, anchor_count)) > DOWN_SHARE
     measured = (reports.measured + offsets[spell, reports.anchor]).astype(np.float32)
-    return Recording(reports._replace(measured=measured), stretch.truth_m).take(working[spell, reports.anchor])
+    return stretch._replace(reports=reports._replace(measured=measured)).take(working[spell, reports.anchor])
 
 
 def copies_wanted(site: Site, parts: Sequence[Recording], most: int) -> int:

@@ -11,20 +11,25 @@ const FONT = "12px system-ui, sans-serif";
 const $ = id => document.getElementById(id);
 const now = () => performance.now() / 1000;
 const site = await (await fetch("site.json")).json();
-const canvas = $("floor"), pen = canvas.getContext("2d"), plan = new Image(), tags = new Map();
+const canvas = $("floor"), pen = canvas.getContext("2d"), tags = new Map();
+const anchorIds = site.floors.flatMap(each => each.anchors.map(anchor => anchor.id));
+let floor = site.floors[0];  // the one in view
 let health = {}, trouble = null, newsAt = now(), chosen = null, frameIsDue = false, colours = {};
 
-const view = new View(canvas, site.outline, redraw, (x, y) => {
+const view = new View(canvas, site.box, redraw, (x, y) => {
   const away = tag => Math.hypot(tag.x - x, tag.y - y) * view.scale;
-  choose([...tags.values()].filter(tag => away(tag) < TAP_REACH_PX).sort((a, b) => away(a) - away(b))[0]?.name);
+  choose([...tags.values()].filter(tag => isOnFloor(tag) && away(tag) < TAP_REACH_PX).sort((a, b) => away(a) - away(b))[0]?.name);
 });
 
 function takeNews(news) {
   ({ health, trouble } = news);
   newsAt = now();
-  for (const [name, age, x, y, accuracy, zone] of news.tags) {
+  for (const [name, age, x, y, accuracy, zone, level, inside] of news.tags) {
     if (!tags.has(name)) tags.set(name, { name, trail: [], colour: PALETTE[tags.size % PALETTE.length] });
-    const tag = Object.assign(tags.get(name), { at: newsAt - age, x, y, accuracy: Math.max(accuracy, 0), zone });
+    const tag = tags.get(name);
+    if (tag.level !== level) tag.trail = [];
+    Object.assign(tag, { at: newsAt - age, x, y, accuracy: Math.max(accuracy, 0), zone, level, inside });
+    if (name === chosen && !tag.trail.length) showFloor(floorOf(tag));
     tag.trail = tag.trail.filter(point => tag.at - point.at < TRAIL_S);
     if (!(tag.at - tag.trail[tag.trail.length - 1]?.at < TRAIL_STEP_S)) tag.trail.push({ at: tag.at, x, y });
   }
@@ -33,10 +38,19 @@ function takeNews(news) {
 
 function choose(name) {
   chosen = name === chosen ? null : name;
+  if (tags.has(chosen)) showFloor(floorOf(tags.get(chosen)));
   list();
+}
+
+function showFloor(wanted) {
+  floor = wanted;
+  for (const each of site.floors) each.button?.setAttribute("aria-pressed", each === floor);
+  if (floor.plan) floor.image ??= Object.assign(new Image(), { onload: redraw, src: `plan/${site.floors.indexOf(floor)}` });
   redraw();
 }
 
+const floorOf = tag => site.floors.find(each => each.name === tag.level) ?? site.floors[0];
+const isOnFloor = tag => floorOf(tag) === floor;
 const ageOf = tag => now() - tag.at;
 const showAge = age => age < 90 ? `${age.toFixed(age < STALE_S ? 1 : 0)} s ago` : `${Math.round(age / 60)} min ago`;
 const anchorHealth = id => (!trouble && Object.hasOwn(health.anchors ?? {}, id)) ? health.anchors[id] : null;
@@ -80,14 +94,15 @@ function write(text, x, y, colour, textAlign = "center") {
 }
 
 function drawFloor() {
-  trace([...site.outline, site.outline[0]]);
+  const hasPlan = floor.image?.naturalWidth;
+  trace([...floor.outline, floor.outline[0]]);
   paint(colours.floor);
-  if (plan.naturalWidth) {
-    const [[left, bottom], [right, top]] = site.plan;
-    pen.drawImage(plan, view.px(left), view.py(top), (right - left) * view.scale, (top - bottom) * view.scale);
+  if (hasPlan) {
+    const [[left, bottom], [right, top]] = floor.plan;
+    pen.drawImage(floor.image, view.px(left), view.py(top), (right - left) * view.scale, (top - bottom) * view.scale);
   }
   const step = [0.1, 0.5, 1, 5, 10, 50, 100, 500].find(metres => metres * view.scale > 28) ?? 1000;
-  if (!plan.naturalWidth) {
+  if (!hasPlan) {
     const [left, top] = view.metres(0, 0), [right, bottom] = view.metres(view.width, view.height);
     pen.save();
     pen.clip();
@@ -97,13 +112,17 @@ function drawFloor() {
     paint(colours.line, null, 0, 0.6);
     pen.restore();
   }
-  for (const { name, outline } of site.zones) {
+  for (const { name, outline } of floor.zones) {
     trace([...outline, outline[0]]);
     paint(colours.zone, colours.zone, 1, 0.08);
     const [x, y] = outline.reduce((best, corner) => corner[1] - corner[0] > best[1] - best[0] ? corner : best);
     write(name, view.px(x) + 14, view.py(y) + 26, colours.zone, "left");
   }
-  trace([...site.outline, site.outline[0]]);
+  for (const wall of floor.walls) {
+    trace(wall);
+    paint(null, colours.faint, 2.5);
+  }
+  trace([...floor.outline, floor.outline[0]]);
   paint(null, colours.ink, 2);
   pen.beginPath();
   pen.rect(14, view.height - 16, step * view.scale, 3);
@@ -133,7 +152,7 @@ function drawAnchor({ id, at, facing, flat }) {
 }
 
 function drawTags() {
-  const inSight = [...tags.values()].filter(tag => ageOf(tag) < site.absent_after_s
+  const inSight = [...tags.values()].filter(tag => isOnFloor(tag) && ageOf(tag) < site.absent_after_s
     && Math.abs(view.px(tag.x) - view.width / 2) < view.width / 2 + 50 && Math.abs(view.py(tag.y) - view.height / 2) < view.height / 2 + 50);
   const detailed = inSight.filter(tag => inSight.length <= MAX_DETAILED || tag.name === chosen);
   const colourOf = tag => ageOf(tag) > STALE_S ? colours.faint : tag.colour;
@@ -147,7 +166,7 @@ function drawTags() {
   pen.globalAlpha = 1;
   for (const tag of inSight) {
     disc(view.px(tag.x), view.py(tag.y), tag.name === chosen ? 8 : detailed.length < inSight.length ? 3.5 : 6);
-    paint(colourOf(tag), tag.name === chosen && colours.ink, 2);
+    paint(tag.inside ? colourOf(tag) : colours.floor, tag.name === chosen ? colours.ink : !tag.inside && colourOf(tag), 2);
   }
   for (const tag of detailed) {
     const label = ageOf(tag) > STALE_S ? `${tag.name}, ${showAge(ageOf(tag))}` : tag.name;
@@ -161,7 +180,7 @@ function draw() {
   pen.clearRect(0, 0, view.width, view.height);
   Object.assign(pen, { font: FONT, lineJoin: "round", lineCap: "round" });
   drawFloor();
-  site.anchors.forEach(drawAnchor);
+  floor.anchors.forEach(drawAnchor);
   drawTags();
 }
 
@@ -187,14 +206,14 @@ function list() {
   for (const name of ["floor", "ink", "faint", "line", "zone", "good", "warn", "bad"]) colours[name] = style.getPropertyValue(`--${name}`);
   if (now() - newsAt > SERVER_SILENCE_S) trouble = "The map's server is down. Start it again with: blepos map";
   for (const tag of tags.values()) if (ageOf(tag) > FORGET_S) tags.delete(tag.name);
-  const found = [...tags.values()].filter(tag => `${tag.name}\n${tag.zone ?? ""}`.toLowerCase().includes(wanted));
+  const found = [...tags.values()].filter(tag => `${tag.name}\n${tag.zone ?? ""}\n${tag.level ?? ""}`.toLowerCase().includes(wanted));
   found.sort((a, b) => (found.length > MAX_LISTED && (b.name === chosen) - (a.name === chosen)) || (a.name < b.name ? -1 : 1));
   fill("tags", found.slice(0, MAX_LISTED).map(tag => [
     tag.name,
-    [tag.zone, `${tag.x.toFixed(1)}, ${tag.y.toFixed(1)} \u00b1${tag.accuracy.toFixed(1)} m`, showAge(ageOf(tag))].filter(Boolean).join(" \u00b7 "),
+    [tag.inside ? tag.zone : "outside", tag.level, `${tag.x.toFixed(1)}, ${tag.y.toFixed(1)} \u00b1${tag.accuracy.toFixed(1)} m`, showAge(ageOf(tag))].filter(Boolean).join(" \u00b7 "),
     ageOf(tag) > STALE_S ? colours.faint : tag.colour,
   ]));
-  fill("anchors", [...new Set([...site.anchors.map(anchor => anchor.id), ...Object.keys(health.anchors ?? {})])].map(id => {
+  fill("anchors", [...new Set([...anchorIds, ...Object.keys(health.anchors ?? {})])].map(id => {
     const { state, problem, rate } = anchorHealth(id) ?? {};
     return [id, problem ? `${state}: ${problem}` : state ? `${state}, ${Math.round(rate)} reports/s` : "no news", anchorColour(id)];
   }));
@@ -216,7 +235,11 @@ $("tags").onclick = event => {
   if (tag && !view.fitted) view.centre(tag.x, tag.y);
   choose(tag?.name);
 };
-if (site.plan) Object.assign(plan, { onload: redraw, src: "plan" });
+for (const each of site.floors.length > 1 ? site.floors : []) {
+  each.button = Object.assign(document.createElement("button"), { textContent: each.name, onclick: () => showFloor(each) });
+  $("floors").prepend(each.button);  // so that the lowest is at the bottom
+}
+showFloor(floor);
 new EventSource("events").onmessage = event => takeNews(JSON.parse(event.data));
 setInterval(list, LIST_EVERY_MS);
 list();

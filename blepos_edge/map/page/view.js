@@ -3,9 +3,9 @@
 const MARGIN_PX = 48, TAP_PX = 6, ZOOM_STEP = 1.4, KEY_STEP_PX = 40;
 
 export class View {
-  // onTap gets a place in metres.
-  constructor(canvas, outline, onChange, onTap) {
-    Object.assign(this, { canvas, outline, onChange, fitted: true });
+  // box: the bottom left and the top right of what Fit shows. onTap gets a place in metres.
+  constructor(canvas, box, onChange, onTap) {
+    Object.assign(this, { canvas, box, onChange, fitted: true });
     new ResizeObserver(() => this.resize()).observe(canvas);
     this.resize();
     this.followPointers(onTap);
@@ -32,8 +32,7 @@ export class View {
   }
 
   fit() {
-    const [xs, ys] = [0, 1].map(axis => this.outline.map(corner => corner[axis]));
-    const [left, right, bottom, top] = [Math.min(...xs), Math.max(...xs), Math.min(...ys), Math.max(...ys)];
+    const [[left, bottom], [right, top]] = this.box;
     const room = size => Math.max(size - 2 * MARGIN_PX, size / 2, 1);
     this.scale = this.fitScale = Math.min(room(this.width) / (right - left), room(this.height) / (top - bottom));
     this.centre((left + right) / 2, (bottom + top) / 2);

@@ -15,7 +15,8 @@ import numpy as np
 
 from blepos_edge.base.jit import entry_kernel, kernel
 from blepos_edge.data.reports import AZIMUTH
-from blepos_edge.positioning.window import LOST_S, SlottedReports, Window
+from blepos_edge.positioning.filters.dense import DenseWindow
+from blepos_edge.positioning.window import LOST_S, SlottedReports
 from blepos_edge.radio.model import wrap_deg
 
 # Specified: the model files were trained with these three, so they must not change.
@@ -62,7 +63,7 @@ class AngleFilter:
         self._counts = self._states["count"]
         self._angles_deg = self._states["angle_deg"]
 
-    def update(self, window: Window) -> np.ndarray:
+    def update(self, window: DenseWindow) -> np.ndarray:
         """Fold in a window, and return degrees, (tags, anchors, 2); NaN before an anchor's first measurement."""
         self._counts[window.slots[window.elapsed_s > LOST_S]] = 0
         _follow(window.reports, self._states, self._settings)

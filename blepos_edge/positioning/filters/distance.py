@@ -7,7 +7,8 @@ import numpy as np
 
 from blepos_edge.base.jit import entry_kernel, kernel
 from blepos_edge.data.reports import RSSI
-from blepos_edge.positioning.window import LOST_S, SlottedReports, Window
+from blepos_edge.positioning.filters.dense import DenseWindow
+from blepos_edge.positioning.window import LOST_S, SlottedReports
 from blepos_edge.radio.model import distance_at_m
 
 
@@ -44,7 +45,7 @@ class DistanceFilter:
             last_s=np.zeros(shape),
         )
 
-    def update(self, window: Window) -> np.ndarray:
+    def update(self, window: DenseWindow) -> np.ndarray:
         """Fold in a window, and return metres, (tags, anchors); NaN before an anchor's first report."""
         self._rings.pushed[window.slots[window.elapsed_s > LOST_S]] = 0
         _push(window.reports, self._rings, self._rssi_1m_dbm, self._exponent)

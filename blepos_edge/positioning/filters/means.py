@@ -15,7 +15,8 @@ import numpy as np
 
 from blepos_edge.base.jit import entry_kernel
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
-from blepos_edge.positioning.window import LOST_S, MEAN_COSINE, MEAN_ELEVATION, MEAN_POWER, MEAN_SINE, Window
+from blepos_edge.positioning.filters.dense import MEAN_COSINE, MEAN_ELEVATION, MEAN_POWER, MEAN_SINE, DenseWindow
+from blepos_edge.positioning.window import LOST_S
 
 LEAST_WEIGHT = 1e-6  # Smaller weights are taken as 0, since denormal numbers are slow.
 
@@ -30,7 +31,7 @@ _MEANS_OF_KIND = (
 class Faded(NamedTuple):
     """It is indexed by slot, and not by a window's rows."""
 
-    means: np.ndarray  # (slots, time constants, anchors, 4), like `Window.means`. A silent anchor keeps its last.
+    means: np.ndarray  # (slots, time constants, anchors, 4), like `DenseWindow.means`. A silent anchor keeps its last.
     weights: np.ndarray  # (slots, time constants, anchors, 3), the faded count of windows behind each mean
 
 
@@ -40,7 +41,7 @@ class FadingMeans:
         shape = (slot_count, len(time_constants_s), anchor_count)
         self._faded = Faded(means=np.zeros(shape + (4,), np.float32), weights=np.zeros(shape + (3,), np.float32))
 
-    def update(self, window: Window) -> Faded:
+    def update(self, window: DenseWindow) -> Faded:
         """Fold in a window, and return the filter's own state."""
         _fold(window.slots, window.elapsed_s, window.means, self._time_constants_s, self._faded)
         return self._faded

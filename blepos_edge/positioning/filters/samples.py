@@ -7,7 +7,8 @@ import numpy as np
 
 from blepos_edge.base.jit import entry_kernel
 from blepos_edge.data.reports import RSSI
-from blepos_edge.positioning.window import LOST_S, RECENT_S, SlottedReports, Window
+from blepos_edge.positioning.filters.dense import DenseWindow
+from blepos_edge.positioning.window import LOST_S, RECENT_S, SlottedReports
 
 
 class _Held(NamedTuple):
@@ -23,7 +24,7 @@ class RssiSamples:
         samples_dbm = np.zeros((slot_count, anchor_count, sample_count), np.float32)
         self._held = _Held(samples_dbm, start_s=np.zeros(slot_count), sample_s=float(sample_s))
 
-    def update(self, window: Window) -> np.ndarray:
+    def update(self, window: DenseWindow) -> np.ndarray:
         """Fold in a window, and return dBm, (tags, anchors, samples); NaN for an anchor that is silent."""
         _advance(window.slots, window.time_s, window.elapsed_s, window.age_s, self._held)
         _hold(window.reports, self._held)

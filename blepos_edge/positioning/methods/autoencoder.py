@@ -8,11 +8,11 @@ from typing import Any, Dict, Sequence
 
 import numpy as np
 
+from blepos_edge.positioning.filters.dense import DenseWindow
 from blepos_edge.positioning.filters.samples import RssiSamples
 from blepos_edge.positioning.fixes import CORRELATION_S, COV_XY, FIX_COLUMNS, LAG_S, PLACE, VAR_X, VAR_Y
 from blepos_edge.positioning.methods.blending import widen_by_disagreement
 from blepos_edge.positioning.methods.method import LearnedMethod
-from blepos_edge.positioning.window import Window
 from blepos_edge.site import Anchor
 
 NOISE_SCHEMES = ("gaussian", "proportional", "occurrence", "deviation")
@@ -34,7 +34,7 @@ class Autoencoder(LearnedMethod):
         self.input_size = len(anchors) * settings["history"]
         self.output_size = len(x_m)
 
-    def inputs(self, window: Window) -> np.ndarray:
+    def inputs(self, window: DenseWindow) -> np.ndarray:
         """The samples, scaled so that the survey's range is 0 to 1. A silent anchor's are 0, like a far one's."""
         low_dbm, high_dbm = self._settings["rssi_range_dbm"]
         scaled = (self._samples.update(window).reshape(-1, self.input_size) - low_dbm) / (high_dbm - low_dbm)

@@ -9,11 +9,12 @@ import numpy as np
 
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
 from blepos_edge.positioning.filters.angles import AngleFilter
+from blepos_edge.positioning.filters.dense import DenseWindow
 from blepos_edge.positioning.filters.distance import DistanceFilter
 from blepos_edge.positioning.fixes import CORRELATION_S, COVARIANCE, FIX_COLUMNS, PLACE
 from blepos_edge.positioning.methods.blending import hand_over, widen_by_disagreement
 from blepos_edge.positioning.methods.method import LearnedMethod
-from blepos_edge.positioning.window import RECENT_S, Window
+from blepos_edge.positioning.window import RECENT_S
 from blepos_edge.site import Anchor
 
 # These are tuned with benchmarks/papers/cnn_attention.py.
@@ -38,7 +39,7 @@ class CnnAttention(LearnedMethod):
         self._used = np.flatnonzero(used)
         self.input_size = len(self._used)
 
-    def filtered(self, window: Window) -> np.ndarray:
+    def filtered(self, window: DenseWindow) -> np.ndarray:
         """Fold in a window, and return distance, azimuth and elevation, (tags, anchors, 3); NaN for what is silent."""
         filtered = np.concatenate([self._distances.update(window)[..., None], self._angles.update(window)], axis=-1)
         filtered[window.age_s >= RECENT_S] = np.nan
@@ -58,7 +59,7 @@ class CnnAttention(LearnedMethod):
         deviations[np.isnan(deviations)] = 0.0
         return np.ascontiguousarray(deviations.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS), np.float32)
 
-    def inputs(self, window: Window) -> np.ndarray:
+    def inputs(self, window: DenseWindow) -> np.ndarray:
         return self.standardise(self.vectors(self.filtered(window)))
 
     def fixes(self, inputs: np.ndarray, outputs: np.ndarray, geometry_fixes: np.ndarray) -> np.ndarray:

@@ -11,11 +11,12 @@ import numpy as np
 
 from blepos_edge.base.jit import entry_kernel, kernel
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
+from blepos_edge.positioning.filters.dense import MEAN_COSINE, MEAN_ELEVATION, MEAN_POWER, MEAN_SINE, DenseWindow
 from blepos_edge.positioning.filters.means import Faded, FadingMeans
 from blepos_edge.positioning.fixes import CORRELATION_S, FIX_COLUMNS, LAG_S, MOVING_LOG_ODDS, PLACE, VAR_X, VAR_Y, X, Y
 from blepos_edge.positioning.methods.blending import hand_over, widen_by_disagreement
 from blepos_edge.positioning.methods.method import LearnedMethod
-from blepos_edge.positioning.window import MEAN_COSINE, MEAN_ELEVATION, MEAN_POWER, MEAN_SINE, Window, power_to_dbm
+from blepos_edge.positioning.window import power_to_dbm
 from blepos_edge.site import Anchor
 
 # The network's outputs: the place less the site's centre, the logarithm of its error's scale along x and y, and the
@@ -50,7 +51,7 @@ class Fusion(LearnedMethod):
         values_per_scale = 2 + 2 * len(anchors) + 3 * int(self._has_angles.sum())  # see `_inputs`
         self.input_size = len(settings["time_constants_s"]) * values_per_scale
 
-    def inputs(self, window: Window) -> np.ndarray:
+    def inputs(self, window: DenseWindow) -> np.ndarray:
         return _inputs(window.slots, self._means.update(window), self._usual_dbm, self._has_angles, self.input_size)
 
     def fixes(self, inputs: np.ndarray, outputs: np.ndarray, geometry_fixes: np.ndarray) -> np.ndarray:

@@ -1,8 +1,8 @@
-"""Method `geometry`: a fix is the mean and covariance of the posterior over the floor. It needs no survey.
+"""Method `geometry`: a fix is the mean and covariance of the posterior over the tag's floor. It needs no survey.
 
-The posterior is summed over a small lattice of cells that follows each tag, and is a few of its standard deviations
-wide. So the cost of a fix does not grow with the floor. Every few seconds the lattice starts again from the whole
-floor, in case it followed a wrong peak.
+The posterior is summed over a small lattice of points that follows each tag, and is a few of its standard deviations
+wide. So the cost of a fix does not grow with the floor. Every few seconds the lattice starts again from where the
+building's belief has the tag, in case it followed a wrong peak.
 """
 
 import math
@@ -10,58 +10,43 @@ from typing import Any, NamedTuple, Tuple
 
 import numpy as np
 
-from blepos_edge.base.jit import entry_kernel, kernel
-from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
-from blepos_edge.positioning.filters.means import Faded, FadingMeans
+from blepos_edge.base.jit import entry_kernel, inner_kernel
+from blepos_edge.base.simd import log2, single
+from blepos_edge.data.reports import RSSI
+from blepos_edge.positioning.building.belief import Whereabouts
 from blepos_edge.positioning.fixes import CORRELATION_S, COV_XY, FIX_COLUMNS, LAG_S, LONGEST_FIX_S, VAR_X, VAR_Y, X, Y
-from blepos_edge.positioning.methods.posterior import (
-    AZIMUTH_SHARPNESS,
-    Evidence,
-    Floor,
-    Moments,
-    posterior,
-    span_around,
-)
+from blepos_edge.positioning.links import SHARP_AZIMUTHS, Evidence, azimuth_count
+from blepos_edge.positioning.methods.posterior import Heard, Lattice, Moments, posterior
 from blepos_edge.positioning.slots import TagSlots
-from blepos_edge.positioning.window import (
-    LOST_S,
-    MEAN_COSINE,
-    MEAN_ELEVATION,
-    MEAN_POWER,
-    MEAN_SINE,
-    RECENT_S,
-    Window,
-    power_to_dbm,
-)
+from blepos_edge.positioning.window import LOST_S, Window
+from blepos_edge.radio import obstacles as axes
 from blepos_edge.radio.calibration import Calibration
-from blepos_edge.radio.likelihood import residual_weight
-from blepos_edge.site import Site
-from blepos_edge.site.grid import Grid
-from blepos_edge.site.outline import depths_m
+from blepos_edge.radio.model import NOISE
+from blepos_edge.radio.obstacles import Obstacles
+from blepos_edge.site import NOWHERE, Site
+from blepos_edge.site.cells import OUTSIDE_REACH_M, Cells
 
 NAME = "geometry"
 
-# A limit on memory: cells x anchors x tag heights, at 16 bytes each. Larger sites get larger cells.
-MAX_TABLE_ROWS = 4e6
+# Every constant here is tuned with benchmarks/accuracy.py.
 
-# Every constant from here on is tuned with benchmarks/accuracy.py.
-
-# The floor.
-CELL_M = 0.15
-MARGIN_M = 4.0  # The grid reaches this far past the outline, so that a tag outside shows as one.
-OUTSIDE_PRIOR = 0.003  # The prior density there, against 1 inside.
+# The prior.
+MARGIN_M = 4.0  # A lattice reaches this far past the floor's box, unless the tag is believed to be outside.
+ELSEWHERE_BITS = -8.4  # The prior on the other side of the outline from where the tag is believed to be: 0.003.
+PULL_EXPONENT = 1.5  # Of the Student-t about the belief's place, which is how the anchors' silence enters a fix.
+PULL_SD = 1.3  # Its scale, in the belief's standard deviations, for a tag that nearly all anchors miss.
 
 # The lattice. benchmarks/interfaces.py shows what a larger one costs.
-TRACKING_SIDE = 11  # Cells along a lattice that follows a tag.
-SEARCH_SIDE = 25  # Cells along a lattice over the whole floor.
+TRACKING_SIDE, TRACKING_POINTS = 11, 128  # Points along a lattice that follows a tag; and in all, with the padding.
+SEARCH_SIDE, SEARCH_POINTS = 16, 256
 SEARCH_EVERY_S = 3.0
+SEARCH_SD_CELLS = 3.0  # A search takes the belief for at least this wide.
 REACH_SD = 3.5  # The standard deviations that a lattice spans, each way.
 REFIT_SD = 1.5  # A lattice is laid again if the mean lies this far off its centre, or if its stride is this long.
+LEAST_STRIDE_M = 0.15
 MAX_PASSES = 6
 
 # The measurements.
-ANGLE_MEMORY_S = 0.1
-RSSI_MEMORY_S = 0.7  # RSSI fades from packet to packet, so it needs the longer mean.
 PACKET_VARIANCE_SHARE = 0.7  # The variance from packet to packet, against the part that stays while the tag does.
 LEAST_RSSI_COUNT = 1e-3  # Keeps a division finite.
 STALE_ANGLE_S = 0.7  # The age at which an angle has twice its variance, as the tag may have moved.
@@ -81,167 +66,244 @@ RSSI_ERROR_SHARE = 0.82
 POSTERIOR_CORRELATION_S = 0.12
 LAG_SHARE = 0.5  # Of the time between a tag's windows, since receivers smooth their angles over packets.
 
-_ANGLE_SCALE, _RSSI_SCALE = range(2)  # the time constants of the fading means
 _TAG_STATE = np.dtype(
     [
-        ("centre_i", float),  # of the last posterior, in cells
-        ("centre_j", float),
-        ("sd_i", float),
-        ("sd_j", float),
+        ("x_m", float),  # of the last posterior
+        ("y_m", float),
+        ("sd_x_m", float),
+        ("sd_y_m", float),
         ("search_in_s", float),
+        ("floor", np.int64),  # where it was looked for
         ("power_db", float),  # the transmit power, less the radio model's
         ("power_seen_s", float),  # the time behind that estimate
     ]
 )
 
 
-class _Tables(NamedTuple):
-    """What the kernels know of the site."""
+class _Map(NamedTuple):
+    """What the kernels know of the site. Places are from the calibration's origin."""
 
-    prior: np.ndarray  # (rows, columns)
-    expected: np.ndarray  # (tag heights, cells, anchors, 4); see Floor
-    noise: np.ndarray  # (anchors, 3)
-    origin_m: np.ndarray
+    cell_of_pixel: np.ndarray  # (floors, rows, columns)
+    corner_m: np.ndarray  # of the first pixel
+    pixel_m: float
     cell_m: float
+    boxes_m: np.ndarray  # (floors, 2, 2)
+    origin_m: np.ndarray
 
 
-class _Heard(NamedTuple):
-    """A row for each tag of a window."""
+class _Search(NamedTuple):
+    """Where one tag is looked for."""
 
-    slots: np.ndarray
-    elapsed_s: np.ndarray
-    age_s: np.ndarray
-    height_number: np.ndarray  # the first index into `_Tables.expected`
+    floor: int
+    inside: bool
+    z_m: float
+    x_m: float  # the belief's place
+    y_m: float
+    pull_per_m2: float  # the weight of a squared distance from there
 
 
 class Geometry:
-    def __init__(self, site: Site, calibration: Calibration, tags: TagSlots) -> None:
+    def __init__(self, site: Site, cells: Cells, calibration: Calibration, tags: TagSlots) -> None:
+        self._calibration = calibration
         self._tags = tags
-        self._heights_m = np.array(site.tag_heights_m)
-        self._tables = _tabulate(site.outline_m, calibration, self._heights_m)
-        self._means = FadingMeans(tags.capacity, len(site.anchors), (ANGLE_MEMORY_S, RSSI_MEMORY_S))
+        origin_m = calibration.origin_m
+        boxes_m = np.array([[floor.outline_m.min(axis=0), floor.outline_m.max(axis=0)] for floor in site.floors])
+        pixels = cells.pixels
+        corner_m = pixels.origin_m - pixels.cell_m / 2 - origin_m
+        self._map = _Map(cells.of_pixel, corner_m, pixels.cell_m, cells.size_m, boxes_m - origin_m, origin_m)
+        self._lattice = Lattice.empty()
         self._states = np.zeros(tags.capacity, _TAG_STATE)
 
-    def locate(self, window: Window) -> np.ndarray:
-        """A fix for each tag of the window."""
-        height_number = self._heights_m.searchsorted(self._tags.height_m[window.slots])
-        heard = _Heard(window.slots, window.elapsed_s, window.age_s, height_number)
-        return _locate(heard, self._means.update(window), self._tables, self._states)
+    def locate(self, window: Window, evidence: Evidence, believed: Whereabouts) -> Tuple[np.ndarray, np.ndarray]:
+        """A fix for each tag of the window, and whether it is sharp: made from enough angles to tell rooms apart."""
+        tags = _Tags(window.slots, window.elapsed_s, self._tags.height_m, self._states)
+        radio = (self._calibration.rows, self._calibration.obstacles)
+        variance = variances(evidence, self._calibration.rows)
+        return _locate(tags, evidence, variance, believed, self._map, *radio, self._lattice)
 
 
-def _tabulate(outline_m: np.ndarray, calibration: Calibration, heights_m: np.ndarray) -> _Tables:
-    anchor_count = len(calibration.anchors)
-    grid = Grid.over(outline_m, CELL_M, MARGIN_M, max_cells=MAX_TABLE_ROWS / (anchor_count * len(heights_m)))
-    centres_m = grid.centres_m()
-    inside = depths_m(outline_m, centres_m) > -grid.cell_m / 2
-    prior = np.where(inside, 1.0, OUTSIDE_PRIOR).reshape(grid.shape)
-    expected = np.empty((len(heights_m), len(centres_m), anchor_count, 4), np.float32)
-    for table, height_m in zip(expected, heights_m):
-        table[..., :AZIMUTH_SHARPNESS] = calibration.expected(centres_m, height_m)
-        table[..., AZIMUTH_SHARPNESS] = calibration.sharpness(table[..., :AZIMUTH_SHARPNESS])[..., AZIMUTH]
-    return _Tables(prior, expected, calibration.noise, grid.origin_m, grid.cell_m)
+class _Tags(NamedTuple):
+    slots: np.ndarray  # these two are by row, and the others by slot
+    elapsed_s: np.ndarray
+    height_m: np.ndarray
+    states: np.ndarray
 
 
 @entry_kernel
-def _locate(heard: _Heard, faded: Faded, tables: _Tables, states: np.ndarray) -> np.ndarray:
-    """The fixes of a window. Updates the states of its tags."""
-    measured, weight = _current_measurements(heard, faded, tables.noise)
-    fixes = np.zeros((len(heard.slots), FIX_COLUMNS))
-    for row in range(len(heard.slots)):
-        state = states[heard.slots[row]]
-        elapsed_s = heard.elapsed_s[row]
+def _locate(
+    tags: _Tags,
+    evidence: Evidence,
+    variance: np.ndarray,
+    believed: Whereabouts,
+    site: _Map,
+    anchors: np.ndarray,
+    obstacles: Obstacles,
+    lattice: Lattice,
+) -> Tuple[np.ndarray, np.ndarray]:
+    """Updates the states of the window's tags."""
+    fixes = np.zeros((len(tags.slots), FIX_COLUMNS))
+    sharp = np.empty(len(tags.slots), np.bool_)
+    for row in range(len(tags.slots)):
+        state = tags.states[tags.slots[row]]
+        elapsed_s = tags.elapsed_s[row]
         if math.isinf(elapsed_s):  # another tag had this slot
             state.power_db = 0.0
             state.power_seen_s = 0.0
-        evidence = Evidence(measured[row], weight[row], state.power_db, _power_variance_db2(state.power_seen_s))
-        floor = Floor(tables.prior, tables.expected[heard.height_number[row]])
-        moments = _follow_peak(state, evidence, floor, elapsed_s)
-        _learn_power(state, moments.power_residual_db, elapsed_s)
+        first, end = evidence.starts[row], evidence.starts[row + 1]
+        azimuths = azimuth_count(evidence, row)
+        sharp[row] = azimuths >= SHARP_AZIMUTHS
 
-        error_share = _error_share(weight[row])
-        scale_m2 = (error_share * tables.cell_m) ** 2
-        fixes[row, X] = tables.origin_m[0] + moments.i * tables.cell_m
-        fixes[row, Y] = tables.origin_m[1] + moments.j * tables.cell_m
-        fixes[row, VAR_X] = moments.var_i * scale_m2
-        fixes[row, COV_XY] = moments.cov_ij * scale_m2
-        fixes[row, VAR_Y] = moments.var_j * scale_m2
+        # The anchors that hear a tag are those that fading favours, so where many are silent the belief knows better.
+        power_db = state.power_db + believed.silent_share[row] * (believed.power_db[row] - state.power_db)
+        heard = Heard(
+            evidence.anchor[first:end],
+            evidence.measured[first:end],
+            variance[first:end],
+            power_db,
+            _power_variance_db2(state.power_seen_s),
+        )
+        search = _Search(
+            floor=believed.floor[row],
+            inside=believed.inside[row],
+            z_m=obstacles.levels_m[believed.floor[row]] + tags.height_m[tags.slots[row]],
+            x_m=believed.place_m[row, 0],
+            y_m=believed.place_m[row, 1],
+            pull_per_m2=0.0 if azimuths else (believed.silent_share[row] / (PULL_SD * believed.sd_m[row])) ** 2,
+        )
+        state.search_in_s -= elapsed_s
+        searching = state.search_in_s <= 0 or elapsed_s > LOST_S or state.floor != search.floor
+        if searching:
+            state.search_in_s = SEARCH_EVERY_S
+            state.floor = search.floor
+            state.x_m, state.y_m = believed.place_m[row, 0], believed.place_m[row, 1]
+            state.sd_x_m = state.sd_y_m = max(believed.sd_m[row], SEARCH_SD_CELLS * site.cell_m)
+        moments = _follow_peak(state, searching, search, heard, site, anchors, obstacles, lattice)
+        if search.inside:
+            _learn_power(state, power_db + moments.power_residual_db - state.power_db, elapsed_s)
+
+        error_share = _error_share(azimuths)
+        fixes[row, X] = site.origin_m[0] + moments.x_m
+        fixes[row, Y] = site.origin_m[1] + moments.y_m
+        fixes[row, VAR_X] = moments.var_x * error_share**2
+        fixes[row, COV_XY] = moments.cov_xy * error_share**2
+        fixes[row, VAR_Y] = moments.var_y * error_share**2
         fixes[row, CORRELATION_S] = POSTERIOR_CORRELATION_S / error_share**2  # so R does not depend on the share
         fixes[row, LAG_S] = LAG_SHARE * min(elapsed_s, LONGEST_FIX_S)
-    return fixes
+    return fixes, sharp
 
 
-@kernel
-def _current_measurements(heard: _Heard, faded: Faded, noise: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
-    """`Evidence.measured` and `Evidence.weight` for each tag, both (tags, anchors, 3).
-
-    A mean of n packets that is a seconds old has the squared scale
+@entry_kernel
+def variances(evidence: Evidence, anchors: np.ndarray) -> np.ndarray:
+    """`Heard.variance` for every link. A mean of n packets that is a seconds old has the squared scale
 
         noise^2 (1 + PACKET_VARIANCE_SHARE / n + (a / STALE_ANGLE_S)^2)
 
     The last term is for angles alone, so their n stays at 1 or more. An RSSI ages through its n, which fades towards 0.
     """
-    means, counts = faded
-    measured = np.zeros(heard.age_s.shape)
-    weight = np.zeros(heard.age_s.shape)
-    for row in range(len(heard.slots)):
-        slot = heard.slots[row]
-        for anchor in range(len(noise)):
-            for kind in range(3):
-                age_s = heard.age_s[row, anchor, kind]
-                if age_s >= RECENT_S:
-                    continue
-                if kind == RSSI:
-                    value = power_to_dbm(means[slot, _RSSI_SCALE, anchor, MEAN_POWER])
-                    inflation = PACKET_VARIANCE_SHARE / max(counts[slot, _RSSI_SCALE, anchor, kind], LEAST_RSSI_COUNT)
-                else:
-                    if kind == ELEVATION:
-                        value = means[slot, _ANGLE_SCALE, anchor, MEAN_ELEVATION]
-                    else:
-                        sine = means[slot, _ANGLE_SCALE, anchor, MEAN_SINE]
-                        cosine = means[slot, _ANGLE_SCALE, anchor, MEAN_COSINE]
-                        value = math.degrees(math.atan2(sine, cosine))
-                    inflation = PACKET_VARIANCE_SHARE / max(counts[slot, _ANGLE_SCALE, anchor, kind], 1.0)
-                    inflation += (age_s / STALE_ANGLE_S) ** 2
-                measured[row, anchor, kind] = value
-                weight[row, anchor, kind] = residual_weight(noise[anchor, kind] ** 2 * (1 + inflation))
-    return measured, weight
+    variance = np.empty(evidence.measured.shape, single)
+    for link in range(len(variance)):
+        for kind in range(3):
+            if kind == RSSI:
+                inflation = PACKET_VARIANCE_SHARE / max(evidence.reports[link, kind], LEAST_RSSI_COUNT)
+            else:
+                inflation = PACKET_VARIANCE_SHARE / max(evidence.reports[link, kind], 1.0)
+                inflation += (evidence.age_s[link, kind] / STALE_ANGLE_S) ** 2
+            variance[link, kind] = anchors[evidence.anchor[link], NOISE + kind] ** 2 * (1 + inflation)
+    return variance
 
 
-@kernel
-def _follow_peak(state: Any, evidence: Evidence, floor: Floor, elapsed_s: float) -> Moments:
+@inner_kernel
+def _follow_peak(
+    state: Any,
+    searching: bool,
+    search: _Search,
+    heard: Heard,
+    site: _Map,
+    anchors: np.ndarray,
+    obstacles: Obstacles,
+    lattice: Lattice,
+) -> Moments:
     """Lay the lattice over the last posterior, and again over each new one until it fits. Updates `state`."""
-    row_count, column_count = floor.prior.shape
-    side = TRACKING_SIDE
-    state.search_in_s -= elapsed_s
-    if state.search_in_s <= 0 or elapsed_s > LOST_S:
-        state.search_in_s = SEARCH_EVERY_S
-        state.sd_i = row_count  # so wide that the lattice covers the floor
-        state.sd_j = column_count
-        side = SEARCH_SIDE
+    side, count = (SEARCH_SIDE, SEARCH_POINTS) if searching else (TRACKING_SIDE, TRACKING_POINTS)
+    box_m = site.boxes_m[search.floor]
+    margin_m = MARGIN_M if search.inside else OUTSIDE_REACH_M
     for _ in range(MAX_PASSES):
-        rows = span_around(state.centre_i, REACH_SD * state.sd_i, side, row_count)
-        columns = span_around(state.centre_j, REACH_SD * state.sd_j, side, column_count)
-        moments = posterior(evidence, floor, rows, columns)
-        sd_i = math.sqrt(moments.var_i)
-        sd_j = math.sqrt(moments.var_j)
-        moved_sd = max(abs(moments.i - state.centre_i) / state.sd_i, abs(moments.j - state.centre_j) / state.sd_j)
-        too_coarse = rows.stride > max(REFIT_SD * sd_i, 1.0) or columns.stride > max(REFIT_SD * sd_j, 1.0)
-        state.centre_i = moments.i
-        state.centre_j = moments.j
-        state.sd_i = max(sd_i, 1.0)
-        state.sd_j = max(sd_j, 1.0)
-        side = TRACKING_SIDE
+        x_m, x_stride_m = _span(state.x_m, state.sd_x_m, box_m[0, 0] - margin_m, box_m[1, 0] + margin_m, side)
+        y_m, y_stride_m = _span(state.y_m, state.sd_y_m, box_m[0, 1] - margin_m, box_m[1, 1] + margin_m, side)
+        _lay(lattice, side, count, x_m, x_stride_m, y_m, y_stride_m, search, site)
+        found = posterior(heard, anchors, obstacles, lattice, count)
+
+        # A lattice's point stands for a whole stride, over which a uniform density has the variance stride^2 / 12.
+        var_x = found.var_x + x_stride_m**2 / 12
+        var_y = found.var_y + y_stride_m**2 / 12
+        moved_sd = max(abs(found.x_m - state.x_m) / state.sd_x_m, abs(found.y_m - state.y_m) / state.sd_y_m)
+        state.x_m = found.x_m
+        state.y_m = found.y_m
+        state.sd_x_m = max(math.sqrt(var_x), LEAST_STRIDE_M)
+        state.sd_y_m = max(math.sqrt(var_y), LEAST_STRIDE_M)
+        too_coarse = x_stride_m > REFIT_SD * state.sd_x_m or y_stride_m > REFIT_SD * state.sd_y_m
+        side, count = TRACKING_SIDE, TRACKING_POINTS
         if not (moved_sd > REFIT_SD or too_coarse):
             break
-    return moments
+    return Moments(found.x_m, found.y_m, var_x, found.cov_xy, var_y, found.power_residual_db, found.total_bits)
 
 
-@kernel
+@inner_kernel
+def _span(centre_m: float, sd_m: float, least_m: float, most_m: float, side: int) -> Tuple[float, float]:
+    """The first point and the stride along one axis of a lattice."""
+    centre_m = min(max(centre_m, least_m), most_m)
+    low_m = max(centre_m - REACH_SD * sd_m, least_m)
+    high_m = min(centre_m + REACH_SD * sd_m, most_m)
+    stride_m = max((high_m - low_m) / side, LEAST_STRIDE_M)
+    return (low_m + high_m - stride_m * (side - 1)) / 2, stride_m
+
+
+@inner_kernel
+def _lay(
+    lattice: Lattice,
+    side: int,
+    count: int,
+    x_m: float,
+    x_stride_m: float,
+    y_m: float,
+    y_stride_m: float,
+    search: _Search,
+    site: _Map,
+) -> None:
+    """Fill in the lattice's places and their prior. The points past side^2 are padding, with none."""
+    places, bits = lattice.places, lattice.bits
+    _, row_count, column_count = site.cell_of_pixel.shape
+    for point in range(count):
+        places[axes.X, point] = x_m
+        places[axes.Y, point] = y_m
+        places[axes.Z, point] = search.z_m
+        places[axes.FLOOR, point] = search.floor
+        bits[point] = -math.inf
+    for i in range(side):
+        pixel_i = math.floor((x_m + i * x_stride_m - site.corner_m[0]) / site.pixel_m)
+        for j in range(side):
+            pixel_j = math.floor((y_m + j * y_stride_m - site.corner_m[1]) / site.pixel_m)
+            point = i * side + j
+            places[axes.X, point] = x_m + i * x_stride_m
+            places[axes.Y, point] = y_m + j * y_stride_m
+            in_box = 0 <= pixel_i < row_count and 0 <= pixel_j < column_count
+            inside = in_box and site.cell_of_pixel[search.floor, pixel_i, pixel_j] != NOWHERE
+            bits[point] = 0.0 if inside == search.inside else ELSEWHERE_BITS
+    if search.pull_per_m2 > 0:
+        for point in range(count):
+            dx_m = places[axes.X, point] - single(search.x_m)
+            dy_m = places[axes.Y, point] - single(search.y_m)
+            bits[point] -= single(PULL_EXPONENT) * log2(
+                single(1) + single(search.pull_per_m2) * (dx_m * dx_m + dy_m * dy_m)
+            )
+
+
+@inner_kernel
 def _power_variance_db2(seen_s: float) -> float:
     return POWER_LEAST_SD_DB**2 + POWER_START_SD_DB**2 / (1 + seen_s / POWER_SETTLE_S)
 
 
-@kernel
+@inner_kernel
 def _learn_power(state: Any, residual_db: float, elapsed_s: float) -> None:
     """A mean over time, in which a window counts for the time since the last one: a second at the most."""
     counts_for_s = POWER_FIRST_WINDOW_S if elapsed_s > LOST_S else min(elapsed_s, LONGEST_FIX_S) + POWER_EXTRA_S
@@ -249,11 +311,7 @@ def _learn_power(state: Any, residual_db: float, elapsed_s: float) -> None:
     state.power_db += residual_db * counts_for_s / state.power_seen_s
 
 
-@kernel
-def _error_share(weight: np.ndarray) -> float:
+@inner_kernel
+def _error_share(azimuth_count: int) -> float:
     """From RSSI's share to that of angles, as the number of anchors that gave an azimuth goes from one to three."""
-    azimuth_count = 0
-    for anchor in range(len(weight)):
-        if weight[anchor, AZIMUTH] > 0:
-            azimuth_count += 1
     return RSSI_ERROR_SHARE + (ANGLE_ERROR_SHARE - RSSI_ERROR_SHARE) * min(max(azimuth_count - 1, 0), 2) / 2

@@ -5,7 +5,7 @@ from typing import Any, Dict, Sequence
 
 import numpy as np
 
-from blepos_edge.positioning.window import Window
+from blepos_edge.positioning.filters.dense import DenseWindow
 from blepos_edge.site import Anchor
 
 
@@ -24,7 +24,7 @@ class LearnedMethod(abc.ABC):
         """Set up the filters from the settings in a model file."""
 
     @abc.abstractmethod
-    def inputs(self, window: Window) -> np.ndarray:
+    def inputs(self, window: DenseWindow) -> np.ndarray:
         """Fold a window into the history, and return the network's inputs: float32 (tags, input_size)."""
 
     @abc.abstractmethod

@@ -1,12 +1,12 @@
-"""The posterior of one tag's place, summed over a lattice of the floor's cells.
+"""The posterior of one tag's place on one floor, summed over a lattice of points.
 
-For a cell c, measurements z, and what the radio model expects there, h(c):
+For a point c, measurements z, and what the radio model expects there, h(c):
 
     p(c | z) is proportional to prior(c) p(b) product over measurements of t(z - h(c) - b)
 
-t is the Student-t of `radio/likelihood.py`. b is the tag's transmit power less the radio model's, and enters only the
-RSSI. It is a nuisance parameter with a roughly Gaussian prior p(b). At each cell it is set to its least-squares value,
-and not integrated out.
+The likelihoods are those of `radio/likelihood.py`. b is the tag's transmit power less the radio model's, and enters
+only the RSSI. It is a nuisance parameter with a roughly Gaussian prior p(b). At each point it is set to its
+least-squares value, and not integrated out.
 """
 
 import math
@@ -14,117 +14,147 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blepos_edge.base.jit import kernel
+from blepos_edge.base.jit import inner_kernel
+from blepos_edge.base.simd import exp2, log2, single
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
-from blepos_edge.radio.likelihood import DEGREES_OF_FREEDOM, likelihood, misfit
+from blepos_edge.positioning.links import MAX_LINKS
+from blepos_edge.radio.likelihood import (
+    DEGREES_OF_FREEDOM,
+    add_angle_bits,
+    angle_spread,
+    misfit,
+    obstructed_rssi_db2,
+)
+from blepos_edge.radio.model import predict_angles, predict_rssi
+from blepos_edge.radio.obstacles import Obstacles, X, Y, obstruct
 
-# In `Floor.expected`, the three measurements are followed by the arc that a degree of azimuth spans at that cell. It is
-# less than a degree near the pole of an array that faces down.
-AZIMUTH_SHARPNESS = 3
+MOST_POINTS = 256
+# Tuned (benchmarks/accuracy.py): neighbouring anchors share their shadows, so more than this many tell no more.
+INDEPENDENT_ANCHORS = 12.0
 
 
-class Floor(NamedTuple):
-    """What is known of each cell (i, j) beforehand, for tags at one height. The cell's number is i * columns + j."""
+class Heard(NamedTuple):
+    """What is known of one tag. The arrays have a row for each anchor that heard it."""
 
-    prior: np.ndarray  # (rows, columns)
-    expected: np.ndarray  # float32 (cells, anchors, 4)
-
-
-class Evidence(NamedTuple):
-    """What is known of one tag."""
-
-    measured: np.ndarray  # (anchors, 3)
-    weight: np.ndarray  # (anchors, 3), as from `residual_weight`; 0 where there is no current measurement
+    anchor: np.ndarray
+    measured: np.ndarray  # float32 (links, 3); NaN where there is no current measurement
+    variance: np.ndarray  # float32 (links, 3), the squared scale of each one's error in the open
     power_db: float  # the prior mean of b
     power_variance_db2: float
 
 
-class Span(NamedTuple):
-    """The cells of a lattice along one axis, as for `range`."""
+class Lattice(NamedTuple):
+    """Points, and room to work on them. All are float32, with a column for each point."""
 
-    start: int
-    stop: int
-    stride: int
+    places: np.ndarray  # (4, points), as the radio model takes them
+    bits: np.ndarray  # the logarithm of the prior, and then of the posterior
+    residual_db: np.ndarray  # (links, points)
+    weight: np.ndarray  # (links, points), 1 / (v s^2) of each RSSI
+    predicted: np.ndarray  # (4, points)
+    scratch: np.ndarray  # (4, points)
+
+    @classmethod
+    def empty(cls) -> "Lattice":
+        shapes = ((4,), (), (MAX_LINKS,), (MAX_LINKS,), (4,), (4,))
+        return cls(*(np.zeros((*shape, MOST_POINTS), single) for shape in shapes))
 
 
 class Moments(NamedTuple):
-    """The posterior's mean and covariance, in cells."""
+    """The posterior's mean and covariance."""
 
-    i: float
-    j: float
-    var_i: float
-    cov_ij: float
-    var_j: float
-    power_residual_db: float  # the mean of the RSSI's residuals, after `Evidence.power_db`
-
-
-@kernel
-def span_around(centre: float, reach: float, most_cells: int, size: int) -> Span:
-    """At most `most_cells` evenly spaced cells that reach this far each way, within 0..size."""
-    low = max(centre - reach, 0.0)
-    high = min(centre + reach, size - 1.0)
-    stride = max(int(math.ceil((high - low) / most_cells)), 1)
-    start = int(round((low + high - stride * (most_cells - 1)) / 2))
-    stop = min(start + stride * most_cells, size)
-    if start < 0:
-        start %= stride
-    return Span(start, stop, stride)
+    x_m: float
+    y_m: float
+    var_x: float
+    cov_xy: float
+    var_y: float
+    power_residual_db: float  # the mean of the RSSI's residuals, after `Heard.power_db`
+    total_bits: float  # the logarithm of the sum over the points, up to a constant
 
 
-@kernel
-def posterior(evidence: Evidence, floor: Floor, rows: Span, columns: Span) -> Moments:
-    """The moments over one lattice. Allocates nothing."""
-    measured, weight, power_db, power_variance_db2 = evidence
-    prior, expected = floor
-    anchor_count = len(measured)
-    rssi_weight = 1e-12  # not 0, since it divides and a tag may have no RSSI
-    for anchor in range(anchor_count):
-        rssi_weight += weight[anchor, RSSI]
+@inner_kernel
+def posterior(heard: Heard, anchors: np.ndarray, obstacles: Obstacles, lattice: Lattice, count: int) -> Moments:
+    """The moments over the first `count` points. It leaves their densities in `bits`, and allocates nothing."""
+    places, bits, residual_db, weight, predicted, scratch = lattice
+    loss_db, spread, total_weight, weighted_db = scratch[0], scratch[1], scratch[2], scratch[3]
+    level_dbm = predicted[RSSI]
+    power_db = single(heard.power_db)
+    for point in range(count):
+        total_weight[point] = 1e-12  # not 0, since it divides and a tag may have no RSSI
+        weighted_db[point] = 0
+
+    rssi_count = 0
+    for link in range(len(heard.anchor)):
+        anchor = anchors[heard.anchor[link]]
+        obstruct(obstacles, heard.anchor[link], anchor, places, count, loss_db)
+        predict_rssi(anchor, places, count, level_dbm)
+        if not math.isnan(heard.measured[link, RSSI]):
+            sent_dbm = heard.measured[link, RSSI] - power_db
+            variance_db2 = heard.variance[link, RSSI]
+            own_residual_db, own_weight = residual_db[rssi_count], weight[rssi_count]
+            for point in range(count):
+                own_residual_db[point] = sent_dbm - level_dbm[point] + loss_db[point]
+                own_weight[point] = single(1 / DEGREES_OF_FREEDOM) / obstructed_rssi_db2(variance_db2, loss_db[point])
+            for point in range(count):
+                total_weight[point] += own_weight[point]
+                weighted_db[point] += own_weight[point] * own_residual_db[point]
+            rssi_count += 1
+        azimuth_deg = heard.measured[link, AZIMUTH]
+        elevation_deg = heard.measured[link, ELEVATION]
+        if not (math.isnan(azimuth_deg) and math.isnan(elevation_deg)):
+            for point in range(count):
+                spread[point] = angle_spread(loss_db[point])
+            predict_angles(anchor, places, count, predicted)
+            azimuth_deg2 = heard.variance[link, AZIMUTH]
+            elevation_deg2 = heard.variance[link, ELEVATION]
+            add_angle_bits(azimuth_deg, elevation_deg, azimuth_deg2, elevation_deg2, predicted, spread, count, bits)
+
     # With this weight, a misfit's likelihood falls off at first as a Gaussian of the prior's variance does.
-    power_weight = 1 / ((DEGREES_OF_FREEDOM + 1) * power_variance_db2)
+    power_weight = single(1 / ((DEGREES_OF_FREEDOM + 1) * heard.power_variance_db2))
+    exponent = single((DEGREES_OF_FREEDOM + 1) / 2)
+    shift_db = spread  # b - power_db
+    for point in range(count):
+        shift_db[point] = weighted_db[point] / (total_weight[point] + power_weight)
+        bits[point] -= exponent * log2(misfit(shift_db[point], power_weight))
+        weighted_db[point] /= total_weight[point]
+    for link in range(rssi_count):
+        own_residual_db, own_weight = residual_db[link], weight[link]
+        for point in range(count):
+            own_misfit = misfit(own_residual_db[point] - shift_db[point], own_weight[point])
+            bits[point] += single(0.5) * log2(own_weight[point]) - exponent * log2(own_misfit)
+    looks = single(min(INDEPENDENT_ANCHORS / len(heard.anchor), 1.0))
+    for point in range(count):
+        bits[point] *= looks
+    return _moments(places, bits, weighted_db, count)
 
-    total = 1e-300  # not 0, since it divides and every density may underflow
-    sum_i = sum_j = sum_ii = sum_ij = sum_jj = sum_residual = 0.0
-    for i in range(rows.start, rows.stop, rows.stride):
-        for j in range(columns.start, columns.stop, columns.stride):
-            cell = i * prior.shape[1] + j
 
-            weighted_residual_db = 0.0
-            for anchor in range(anchor_count):
-                residual_db = measured[anchor, RSSI] - expected[cell, anchor, RSSI] - power_db
-                weighted_residual_db += weight[anchor, RSSI] * residual_db
-            power_shift_db = weighted_residual_db / (rssi_weight + power_weight)  # b - power_db, at this cell
-
-            joint_misfit = misfit(power_shift_db, power_weight)
-            for anchor in range(anchor_count):
-                residual_db = measured[anchor, RSSI] - expected[cell, anchor, RSSI] - power_db - power_shift_db
-                anchor_misfit = misfit(residual_db, weight[anchor, RSSI])
-                if weight[anchor, AZIMUTH] > 0:
-                    turn_deg = abs(measured[anchor, AZIMUTH] - expected[cell, anchor, AZIMUTH])
-                    residual_deg = min(turn_deg, 360 - turn_deg) * expected[cell, anchor, AZIMUTH_SHARPNESS]
-                    anchor_misfit *= misfit(residual_deg, weight[anchor, AZIMUTH])
-                if weight[anchor, ELEVATION] > 0:
-                    residual_deg = measured[anchor, ELEVATION] - expected[cell, anchor, ELEVATION]
-                    anchor_misfit *= misfit(residual_deg, weight[anchor, ELEVATION])
-                joint_misfit *= anchor_misfit
-
-            density = prior[i, j] * likelihood(joint_misfit)
-            total += density
-            sum_i += density * i
-            sum_j += density * j
-            sum_ii += density * i * i
-            sum_ij += density * i * j
-            sum_jj += density * j * j
-            sum_residual += density * weighted_residual_db
-
-    mean_i = sum_i / total
-    mean_j = sum_j / total
-    # A lattice's point stands for a whole stride, over which a uniform density has the variance stride^2 / 12.
+@inner_kernel
+def _moments(places: np.ndarray, bits: np.ndarray, residual_db: np.ndarray, count: int) -> Moments:
+    """Turns `bits` into densities."""
+    best_bits = bits[0]
+    for point in range(count):
+        best_bits = max(best_bits, bits[point])
+    for point in range(count):
+        bits[point] = exp2(max(bits[point] - best_bits, single(-60)))
+    total = sum_x = sum_y = sum_xx = sum_xy = sum_yy = sum_residual = 0.0
+    for point in range(count):
+        density = np.float64(bits[point])
+        x_m = np.float64(places[X, point])
+        y_m = np.float64(places[Y, point])
+        total += density
+        sum_x += density * x_m
+        sum_y += density * y_m
+        sum_xx += density * x_m * x_m
+        sum_xy += density * x_m * y_m
+        sum_yy += density * y_m * y_m
+        sum_residual += density * residual_db[point]
+    mean_x_m = sum_x / total
+    mean_y_m = sum_y / total
     return Moments(
-        i=mean_i,
-        j=mean_j,
-        var_i=sum_ii / total - mean_i**2 + rows.stride**2 / 12,
-        cov_ij=sum_ij / total - mean_i * mean_j,
-        var_j=sum_jj / total - mean_j**2 + columns.stride**2 / 12,
-        power_residual_db=sum_residual / total / rssi_weight,
+        x_m=mean_x_m,
+        y_m=mean_y_m,
+        var_x=sum_xx / total - mean_x_m * mean_x_m,
+        cov_xy=sum_xy / total - mean_x_m * mean_y_m,
+        var_y=sum_yy / total - mean_y_m * mean_y_m,
+        power_residual_db=sum_residual / total,
+        total_bits=best_bits + math.log(total) / math.log(2),
     )

@@ -1,16 +1,18 @@
 """A model in service on a site: its method's two halves around its network."""
 
-from typing import Optional, Tuple
+from typing import Tuple
 
 import numpy as np
 
 from blepos_edge.inference.model import Model, match_anchors, unusable
 from blepos_edge.inference.network import Network
+from blepos_edge.positioning.building.belief import Whereabouts
+from blepos_edge.positioning.filters.dense import DenseHistory, DenseWindow
 from blepos_edge.positioning.fixes import FIX_COLUMNS, PLACE
 from blepos_edge.positioning.methods.method import LearnedMethod
 from blepos_edge.positioning.methods.registry import LEARNED_METHODS
 from blepos_edge.positioning.slots import TagSlots
-from blepos_edge.positioning.window import History, Window
+from blepos_edge.positioning.window import Window
 from blepos_edge.radio.calibration import Calibration
 from blepos_edge.site import Site
 
@@ -34,45 +36,48 @@ class ServingModel:
 
         # The height that tags must be brought to; None if they are all there, or if the model does not say.
         self._height_m = None if site.tag_heights_m == [card.tag_height_m] else card.tag_height_m
-        same_anchors = self._model_anchor.tolist() == list(range(len(card.anchors)))
-        # Where the site differs from the one that it was trained on, the model gets windows of its own.
-        self._own_history: Optional[History] = None
-        if not same_anchors or self._height_m is not None:
-            self._own_history = History(tags.capacity, len(card.anchors))
+        self._knows_every_anchor = (self._model_anchor >= 0).all()
+        self._history = DenseHistory(tags.capacity, len(card.anchors))
         self.network = Network(model, site.positioning.backend)
 
-    def locate(self, window: Window, geometry_fixes: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
+    def locate(
+        self, window: Window, believed: Whereabouts, geometry_fixes: np.ndarray
+    ) -> Tuple[np.ndarray, np.ndarray]:
         """The rows of the window that the model can place, and their fixes.
 
-        The rest are left to geometry: tags that only anchors unknown to the model have heard.
+        The rest are left to geometry: tags that are outside, or that only anchors unknown to the model have heard.
         """
-        rows = np.arange(len(window.slots))
-        if self._own_history:
-            rows, window = self._as_in_training(self._own_history, window, geometry_fixes[:, PLACE])
+        rows, own = self._as_in_training(window, geometry_fixes[:, PLACE], believed.floor)
         if not len(rows):
             return rows, geometry_fixes[rows]
-        inputs = self.method.inputs(window)
-        outputs = self.network.run(inputs)
-        return rows, self.method.fixes(inputs, outputs, geometry_fixes[rows])
+        inputs = self.method.inputs(own)
+        fixes = self.method.fixes(inputs, self.network.run(inputs), geometry_fixes[rows])
+        inside = believed.inside[rows]
+        return rows[inside], fixes[inside]
 
-    def _as_in_training(self, history: History, window: Window, places_m: np.ndarray) -> Tuple[np.ndarray, Window]:
+    def _as_in_training(
+        self, window: Window, places_m: np.ndarray, floor: np.ndarray
+    ) -> Tuple[np.ndarray, DenseWindow]:
         """The window with the model's anchors and height, and the row of the given window that each of its rows is."""
         reports = window.reports
-        measured = reports.measured
+        rows = window.rows
         if self._height_m is not None:  # the correction varies slowly, so geometry's places are near enough
             from_m = self._tags.height_m[reports.slot]
             correction = self._calibration.height_correction(
-                reports.anchor, places_m[window.rows], from_m, self._height_m
+                reports.anchor, places_m[rows], floor[rows], from_m, self._height_m
             )
-            measured = measured + correction
-        reports = reports._replace(anchor=self._model_anchor[reports.anchor], measured=measured)
-        known = reports.anchor >= 0
+            reports = reports._replace(measured=reports.measured + correction)
+        reports = reports._replace(anchor=self._model_anchor[reports.anchor])
+        if not self._knows_every_anchor:
+            known = reports.anchor >= 0
+            reports = reports.take(known)
+            rows = rows[known]
 
-        history.forget(window.slots[np.isinf(window.elapsed_s)])
-        own = history.add(reports.take(known))
-        rows = np.empty(len(own.slots), np.int64)
-        rows[own.rows] = window.rows[known]
-        return rows, own
+        self._history.forget(window.slots[np.isinf(window.elapsed_s)])
+        own = self._history.add(reports)
+        given_rows = np.empty(len(own.slots), np.int64)
+        given_rows[own.rows] = rows
+        return given_rows, own
 
 
 def _try_out(model: Model, method: LearnedMethod) -> None:

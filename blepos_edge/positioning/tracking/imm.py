@@ -15,7 +15,7 @@ import math
 
 import numpy as np
 
-from blepos_edge.base.jit import kernel
+from blepos_edge.base.jit import inner_kernel
 from blepos_edge.positioning.fixes import CORRELATION_S, COV_XY, LONGEST_FIX_S, MOVING_LOG_ODDS, VAR_X, VAR_Y, X, Y
 from blepos_edge.positioning.tracking.kalman import VELOCITY, Motion, correct, innovate, predict, squared_mahalanobis
 
@@ -33,7 +33,7 @@ FIRST_FIX_S = 0.25  # The dt that a tag's first fix counts for.
 MAX_LOG_ODDS = 20.0  # keeps both modes' probabilities away from 0
 
 
-@kernel
+@inner_kernel
 def start(x: np.ndarray, p: np.ndarray, fix: np.ndarray, speed_sd_m_s: float) -> float:
     """Put both modes at the fix, in place. Returns the probability that the tag is moving."""
     noise_scale = max(fix[CORRELATION_S] / FIRST_FIX_S, 1.0)  # one fix is never better than a track
@@ -51,13 +51,13 @@ def start(x: np.ndarray, p: np.ndarray, fix: np.ndarray, speed_sd_m_s: float) ->
     return 0.5
 
 
-@kernel
+@inner_kernel
 def _mixed(own: float, other: float, gaps: float, m: float) -> float:
     """One entry of P in `mix`."""
     return (1 - m) * own + m * other + m * (1 - m) * gaps
 
 
-@kernel
+@inner_kernel
 def mix(x: np.ndarray, p: np.ndarray, just_stopped: float, just_started: float) -> None:
     """Give each mode its share of the other's estimate, in place.
 
@@ -80,7 +80,7 @@ def mix(x: np.ndarray, p: np.ndarray, just_stopped: float, just_started: float) 
         x[MOVING, row] -= just_started * gap
 
 
-@kernel
+@inner_kernel
 def predict_modes(x: np.ndarray, p: np.ndarray, moving: float, dt: float, speed_sd_m_s: float) -> float:
     """Mix the modes and bring each forward by dt, in place. Returns the prior probability that the tag is moving.
 
@@ -105,7 +105,7 @@ def predict_modes(x: np.ndarray, p: np.ndarray, moving: float, dt: float, speed_
     return moving
 
 
-@kernel
+@inner_kernel
 def correct_modes(x: np.ndarray, p: np.ndarray, moving: float, dt: float, fix: np.ndarray) -> float:
     """Correct each mode with a fix, in place. Returns the posterior probability that the tag is moving.
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blepos_edge.base.jit import kernel
+from blepos_edge.base.jit import inner_kernel
 from blepos_edge.positioning.fixes import COV_XY, VAR_X, VAR_Y, X, Y
 
 VELOCITY = 2  # x[VELOCITY + axis] is the velocity along x[axis]
@@ -39,7 +39,7 @@ class Innovation(NamedTuple):
     determinant: float
 
 
-@kernel
+@inner_kernel
 def predict(x: np.ndarray, p: np.ndarray, motion: Motion) -> None:
     """x <- F x, and P <- F P F' + Q, in place."""
     dt = motion.dt
@@ -61,7 +61,7 @@ def predict(x: np.ndarray, p: np.ndarray, motion: Motion) -> None:
         p[velocity, velocity] += motion.velocity_variance
 
 
-@kernel
+@inner_kernel
 def innovate(x: np.ndarray, p: np.ndarray, fix: np.ndarray, noise_scale: float) -> Innovation:
     """R is the fix's covariance times `noise_scale`."""
     s_xx = p[0, 0] + noise_scale * fix[VAR_X]
@@ -78,13 +78,13 @@ def innovate(x: np.ndarray, p: np.ndarray, fix: np.ndarray, noise_scale: float) 
     )
 
 
-@kernel
+@inner_kernel
 def squared_mahalanobis(e: Innovation) -> float:
     """e' S^-1 e."""
     return e.dx * e.dx * e.inverse_xx + 2 * e.dx * e.dy * e.inverse_xy + e.dy * e.dy * e.inverse_yy
 
 
-@kernel
+@inner_kernel
 def correct(x: np.ndarray, p: np.ndarray, e: Innovation) -> None:
     """With the gain K = P H' S^-1: x <- x + K e, and P <- P - K H P, in place. P stays exactly symmetric."""
     hp_x = (p[0, 0], p[0, 1], p[0, 2], p[0, 3])  # the two rows of H P, before P changes

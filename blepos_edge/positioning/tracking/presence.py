@@ -8,21 +8,23 @@ import numpy as np
 from blepos_edge.base.jit import entry_kernel
 from blepos_edge.data.positions import State
 from blepos_edge.positioning.slots import TagSlots
-from blepos_edge.positioning.tracking.zones import NOWHERE, Zones
+from blepos_edge.positioning.tracking.zones import Zones
 from blepos_edge.positioning.window import History
+from blepos_edge.site import NOWHERE
 
 ABSENT, PRESENT, UNKNOWN = range(3)
 _AS_PUBLISHED = (False, True, None)
-_PRESENCE, _ZONE, _TURNOVER = range(3)  # the columns of `_Slots.told`
+_PRESENCE, _ZONE, _FLOOR, _TURNOVER = range(4)  # the columns of `_Slots.told`
 
 
 class _Slots(NamedTuple):
-    """A row for each slot. The first three are the arrays of the history, the zones and the slots themselves."""
+    """A row for each slot. All but the last are the arrays of the history, the zones and the slots themselves."""
 
     heard_s: np.ndarray
     zone: np.ndarray
+    floor: np.ndarray
     turnover: np.ndarray
-    told: np.ndarray  # (slots, 3), as last returned
+    told: np.ndarray  # (slots, 4), as last returned
 
 
 class Presence:
@@ -31,8 +33,11 @@ class Presence:
     def __init__(self, tags: TagSlots, history: History, zones: Zones, absent_after_s: float) -> None:
         self._tags = tags
         self._zone_names = zones.names
+        self._floor_names = zones.floor_names
         self._absent_after_s = absent_after_s
-        self._slots = _Slots(history.heard_s, zones.of_slot, tags.turnover, told=np.full((tags.capacity, 3), -1))
+        self._slots = _Slots(
+            history.heard_s, zones.of_slot, zones.floor_of_slot, tags.turnover, told=np.full((tags.capacity, 4), -1)
+        )
         self._told_names = [""] * tags.capacity
         self._listening_since_s = math.inf
         self.due_s = math.inf  # when silence alone will next change a state, if the receivers go on listening
@@ -58,8 +63,8 @@ class Presence:
             if earlier_name and earlier_name != name:
                 changes.setdefault(earlier_name, None)
             if name:
-                presence, zone, _ = self._slots.told[slot].tolist()
-                changes[name] = State(_AS_PUBLISHED[presence], self._zone_names[zone])
+                presence, zone, floor, _ = self._slots.told[slot].tolist()
+                changes[name] = State(_AS_PUBLISHED[presence], self._zone_names[zone], self._floor_names[floor])
             self._told_names[slot] = name
         return changes
 
@@ -83,8 +88,15 @@ def _review(slots: _Slots, count: int, oldest_s: float, listening_since_s: float
             presence = UNKNOWN
             silent_since_s = min(silent_since_s, listening_since_s)
         zone = slots.zone[slot] if presence == PRESENT else NOWHERE
-        current = (presence, zone, slots.turnover[slot])
-        if current != (slots.told[slot, _PRESENCE], slots.told[slot, _ZONE], slots.told[slot, _TURNOVER]):
+        floor = slots.floor[slot] if presence == PRESENT else NOWHERE
+        told = slots.told[slot]
+        if (presence, zone, floor, slots.turnover[slot]) != (
+            told[_PRESENCE],
+            told[_ZONE],
+            told[_FLOOR],
+            told[_TURNOVER],
+        ):
+            slots.told[slot, _FLOOR] = floor
             slots.told[slot, _PRESENCE] = presence
             slots.told[slot, _ZONE] = zone
             slots.told[slot, _TURNOVER] = slots.turnover[slot]

@@ -5,13 +5,16 @@ from typing import NamedTuple, Tuple
 
 import numpy as np
 
-from blepos_edge.base.jit import entry_kernel, kernel
+from blepos_edge.base.jit import entry_kernel
+from blepos_edge.positioning.building.belief import Whereabouts
 from blepos_edge.positioning.fixes import COV_XY, LAG_S, VAR_X, VAR_Y
 from blepos_edge.positioning.slots import TagSlots
 from blepos_edge.positioning.tracking.imm import MOVING, STILL, correct_modes, predict_modes, start
 from blepos_edge.positioning.tracking.kalman import VELOCITY
 from blepos_edge.positioning.window import LOST_S, Window
-from blepos_edge.site.outline import confine
+from blepos_edge.site import Site
+from blepos_edge.site.cells import OUTSIDE_REACH_M
+from blepos_edge.site.outline import Outlines, confine_in
 
 # Physical: the radius that holds 95 % of a Gaussian, over the root of its covariance's trace, is 1.73 if it is round
 # and 1.96 if it is flat.
@@ -27,7 +30,7 @@ SHORTEST_STEP_S = 1e-3  # keeps divisions by dt finite
 class Tracks(NamedTuple):
     """A row for each tag of a window."""
 
-    place_m: np.ndarray  # (tags, 2), inside the outline
+    place_m: np.ndarray  # (tags, 2), inside its floor's outline
     velocity_m_s: np.ndarray  # (tags, 2)
     covariance_m2: np.ndarray  # (tags, 2, 2); the root of its trace is accuracy_m / RADIUS_95
     accuracy_m: np.ndarray
@@ -45,13 +48,17 @@ class _Estimates(NamedTuple):
 
 
 class _Bounds(NamedTuple):
-    outline_m: np.ndarray
-    widest_m: float  # a radius that holds all of the site from anywhere in it
+    corners_m: np.ndarray  # these two are the Outlines of the floors
+    starts: np.ndarray
+    origin_m: np.ndarray  # of the belief's places
+    widest_m: float  # a radius that holds all of the site and its surroundings, from anywhere in it
 
 
 class Tracker:
-    def __init__(self, tags: TagSlots, outline_m: np.ndarray, widest_m: float) -> None:
-        self._bounds = _Bounds(outline_m, widest_m)
+    def __init__(self, site: Site, tags: TagSlots) -> None:
+        outlines = Outlines.of([floor.outline_m for floor in site.floors])
+        widest_m = math.hypot(*np.ptp(site.box_m, axis=0)) + OUTSIDE_REACH_M
+        self._bounds = _Bounds(*outlines, site.box_m[0], widest_m)
         self._estimates = _Estimates(
             x=np.zeros((tags.capacity, 2, 4)),
             p=np.zeros((tags.capacity, 2, 4, 4)),
@@ -61,15 +68,19 @@ class Tracker:
             max_speed_m_s=tags.max_speed_m_s,
         )
 
-    def update(self, window: Window, fixes: np.ndarray) -> Tracks:
-        return Tracks(*_track(window.slots, window.elapsed_s, fixes, self._estimates, self._bounds))
+    def update(self, window: Window, fixes: np.ndarray, believed: Whereabouts, sharp: np.ndarray) -> Tracks:
+        """sharp: for each tag, whether its fix knows its place better than the belief does."""
+        place_m, velocity_m_s, covariance_m2 = _track(window.slots, window.elapsed_s, fixes, self._estimates)
+        return Tracks(
+            place_m, velocity_m_s, covariance_m2, _keep_inside(place_m, covariance_m2, believed, sharp, self._bounds)
+        )
 
 
 @entry_kernel
 def _track(
-    slots: np.ndarray, elapsed_s: np.ndarray, fixes: np.ndarray, estimates: _Estimates, bounds: _Bounds
+    slots: np.ndarray, elapsed_s: np.ndarray, fixes: np.ndarray, estimates: _Estimates
 ) -> Tuple[np.ndarray, ...]:
-    """The fields of Tracks. Updates the estimates of the window's tags."""
+    """The first three fields of Tracks, before they are kept inside. Updates the estimates of the window's tags."""
     place_m = np.empty((len(slots), 2))
     velocity_m_s = np.empty((len(slots), 2))
     covariance_m2 = np.empty((len(slots), 2, 2))
@@ -104,19 +115,34 @@ def _track(
         covariance_m2[row, 0, 1] = fix[COV_XY]
         covariance_m2[row, 1, 0] = fix[COV_XY]
         covariance_m2[row, 1, 1] = fix[VAR_Y] + lag_m**2 / 2
-    accuracy_m = _keep_inside(place_m, covariance_m2, bounds)
-    return place_m, velocity_m_s, covariance_m2, accuracy_m
+    return place_m, velocity_m_s, covariance_m2
 
 
-@kernel
-def _keep_inside(place_m: np.ndarray, covariance_m2: np.ndarray, bounds: _Bounds) -> np.ndarray:
-    """Move each place into the outline, and scale its covariance to still reach where it was. Returns the radii."""
-    moved_m = confine(bounds.outline_m, place_m)
+@entry_kernel
+def _keep_inside(
+    place_m: np.ndarray, covariance_m2: np.ndarray, believed: Whereabouts, sharp: np.ndarray, bounds: _Bounds
+) -> np.ndarray:
+    """Move each place into its floor's outline, and scale its covariance to the radius. Returns the radii.
+
+    A radius still reaches all that it did before the move. RSSI says little of where outside a tag is, so the radius
+    must then hold the building's belief too.
+    """
     accuracy_m = np.empty(len(place_m))
     for row in range(len(place_m)):
-        radius_m = RADIUS_95 * math.sqrt(covariance_m2[row, 0, 0] + covariance_m2[row, 1, 1])
-        accuracy_m[row] = min(radius_m + moved_m[row], bounds.widest_m)
+        tracked_x_m, tracked_y_m = place_m[row, 0], place_m[row, 1]
+        x_m, y_m = confine_in(bounds.corners_m, bounds.starts, believed.floor[row], tracked_x_m, tracked_y_m)
+        place_m[row, 0], place_m[row, 1] = x_m, y_m
+
+        tracked_radius_m = RADIUS_95 * math.sqrt(covariance_m2[row, 0, 0] + covariance_m2[row, 1, 1])
+        radius_m = tracked_radius_m + math.hypot(x_m - tracked_x_m, y_m - tracked_y_m)
+        if not sharp[row]:
+            radius_m = max(radius_m, believed.doubt_m[row])
+            if not believed.inside[row]:
+                dx_m = bounds.origin_m[0] + believed.place_m[row, 0] - x_m
+                dy_m = bounds.origin_m[1] + believed.place_m[row, 1] - y_m
+                radius_m = max(radius_m, math.hypot(math.hypot(dx_m, dy_m), RADIUS_95 * believed.sd_m[row]))
+        accuracy_m[row] = min(radius_m, bounds.widest_m)
         for i in range(2):
             for j in range(2):
-                covariance_m2[row, i, j] *= (accuracy_m[row] / radius_m) ** 2
+                covariance_m2[row, i, j] *= (accuracy_m[row] / tracked_radius_m) ** 2
     return accuracy_m

@@ -1,109 +1,182 @@
-"""Which zone each tag is in, with enough hysteresis that a tag lying near a border stays in one.
+"""Which zones each tag is in, with enough hysteresis that a tag lying near a border stays on one side.
 
-A change of zone is found by a CUSUM test. For a tag that is d past a border, and a slack s:
+Each zone is followed by itself, with a CUSUM test. For a tag that is d past the border, and a slack s:
 
     evidence <- max(evidence + (d / s - 1) dt, 0)
 
-The zone changes once the evidence passes a threshold.
+The tag crosses once the evidence passes a threshold. With it go the borders of the zone's neighbours, so that a tag is
+never in two zones that lie side by side, nor in neither.
+
+A place from RSSI alone is drawn towards the middle of the anchors, and often lies in the wrong room. So where the
+building's belief is sure of a zone, the tag is in that one, wherever its place is.
 """
 
 import math
-from typing import List, NamedTuple, Optional
+from typing import Any, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-from blepos_edge.base.jit import entry_kernel, kernel
+from blepos_edge.base.jit import entry_kernel, inner_kernel
+from blepos_edge.positioning.building.belief import CHANGE_ODDS, Whereabouts
 from blepos_edge.positioning.tracking.tracker import Tracks
 from blepos_edge.positioning.window import LOST_S, Window
-from blepos_edge.site import Site
-from blepos_edge.site.grid import Grid
-from blepos_edge.site.outline import area_m2, depth_m, depths_m
+from blepos_edge.site import NOWHERE, Site
+from blepos_edge.site.outline import confine_in
+from blepos_edge.site.zone_index import ZoneIndex, candidates_at, depth_in_m, index_zones
 
-NOWHERE = -1  # outside every zone; as an index it picks the last of `Zones.names`, which is None
+MAX_ZONES = 16  # that one tag is in or is entering; the smallest are kept
 
 # These are tuned with benchmarks/accuracy.py. The slack is a share of accuracy_m: a wide one for a tag that
 # lies still, and a narrow one for a tag that walks.
 STILL_M_S, STILL_SLACK_SHARE = 0.25, 0.55
 WALKING_M_S, WALKING_SLACK_SHARE = 0.6, 0.18
 THRESHOLD_S = 0.25  # How long a change takes at twice the slack.
+TAKING_SHARE = 0.45  # Of the belief, with which it can put a tag in a zone.
+KEEPING_SHARE = 0.3  # With which it keeps one there.
 
-
-class _Shapes(NamedTuple):
-    """The zones, from small to large."""
-
-    corners_m: np.ndarray  # (corners, 2), of one zone after another
-    starts: np.ndarray  # (zones + 1,) where each zone's corners begin, and where the last one's end
-    deepest_m: np.ndarray  # (zones,) how far inside each a tag can be
+_BORDER = np.dtype(
+    [
+        ("zone", np.int64),
+        ("is_in", np.int64),
+        ("evidence_s", float),
+        ("past_m", float),  # how far the tag is on the other side; negative if it is not
+    ]
+)
 
 
 class _Memory(NamedTuple):
     """A row for each slot."""
 
-    zone: np.ndarray
-    evidence_s: np.ndarray
+    borders: np.ndarray  # (slots, MAX_ZONES): the zones that a tag is in, and those that it may be entering
+    border_count: np.ndarray
+    zone: np.ndarray  # the smallest that it is in
+    floor: np.ndarray
 
 
 class Zones:
     def __init__(self, site: Site, slot_count: int) -> None:
-        zones = sorted(site.zones, key=lambda zone: area_m2(zone.outline_m))  # so that the smaller one wins
-        outlines_m = [zone.outline_m for zone in zones]
-        self.names: List[Optional[str]] = [*(zone.name for zone in zones), None]
+        self.names: List[Optional[str]] = [*site.names.zones, None]  # so NOWHERE picks None
+        self.floor_names = [*(floor.name for floor in site.floors), None]
         self.of_slot = np.full(slot_count, NOWHERE)
-        self._memory = _Memory(self.of_slot, evidence_s=np.zeros(slot_count))
-        self._shapes = _Shapes(
-            corners_m=np.concatenate([np.empty((0, 2)), *outlines_m]),
-            starts=np.cumsum([0, *map(len, outlines_m)]),
-            deepest_m=np.array([_deepest_m(outline_m) for outline_m in outlines_m]),
-        )
+        self.floor_of_slot = np.full(slot_count, NOWHERE)
+        self._index = index_zones(site)
+        borders = np.zeros((slot_count, min(len(site.zones), MAX_ZONES)), _BORDER)
+        self._memory = _Memory(borders, np.zeros(slot_count, np.int64), self.of_slot, self.floor_of_slot)
 
-    def update(self, window: Window, tracks: Tracks) -> np.ndarray:
-        """The index into `names` of the zone of each tag of the window."""
-        if len(self.names) > 1:
-            _follow(window.slots, window.elapsed_s, tracks, self._shapes, self._memory)
+    def update(self, window: Window, tracks: Tracks, believed: Whereabouts, sharp: np.ndarray) -> np.ndarray:
+        """The smallest zone that each tag of the window is in."""
+        _follow(window.slots, window.elapsed_s, tracks, believed, sharp, self._index, self._memory)
         return self.of_slot[window.slots]
 
 
-def _deepest_m(outline_m: np.ndarray) -> float:
-    return float(depths_m(outline_m, Grid.over(outline_m, cell_m=0.02, max_cells=900).centres_m()).max())
-
-
-@kernel
-def _depth_in_m(shapes: _Shapes, zone: int, x_m: float, y_m: float) -> float:
-    return depth_m(shapes.corners_m[shapes.starts[zone] : shapes.starts[zone + 1]], x_m, y_m)
-
-
-@kernel
+@inner_kernel
 def _slack_m(accuracy_m: float, speed_m_s: float) -> float:
     walking = min(max((speed_m_s - STILL_M_S) / (WALKING_M_S - STILL_M_S), 0.0), 1.0)
     return accuracy_m * (STILL_SLACK_SHARE + walking * (WALKING_SLACK_SHARE - STILL_SLACK_SHARE))
 
 
 @entry_kernel
-def _follow(slots: np.ndarray, elapsed_s: np.ndarray, tracks: Tracks, shapes: _Shapes, memory: _Memory) -> None:
+def _follow(
+    slots: np.ndarray,
+    elapsed_s: np.ndarray,
+    tracks: Tracks,
+    believed: Whereabouts,
+    sharp: np.ndarray,
+    index: ZoneIndex,
+    memory: _Memory,
+) -> None:
     for row in range(len(slots)):
         slot = slots[row]
-        x_m = tracks.place_m[row, 0]
-        y_m = tracks.place_m[row, 1]
-        held = memory.zone[slot]
-        found = NOWHERE  # the smallest zone that the place is in
-        for zone in range(len(shapes.deepest_m)):
-            if _depth_in_m(shapes, zone, x_m, y_m) >= 0:
-                found = zone
-                break
+        floor = believed.floor[row]
+        afresh = math.isinf(elapsed_s[row]) or floor != memory.floor[slot] or not believed.inside[row]
+        afresh |= elapsed_s[row] > LOST_S and sharp[row]
+        memory.floor[slot] = floor
+        if not len(index.floor):
+            continue
+        borders = memory.borders[slot]
+        x_m, y_m = tracks.place_m[row, 0], tracks.place_m[row, 1]
+        claimed = NOWHERE if sharp[row] else _claim(believed, row, memory.zone[slot], index)
+        if claimed != NOWHERE:
+            x_m, y_m = confine_in(index.corners_m, index.starts, claimed, x_m, y_m)
+        count = _measure(
+            borders, memory.border_count[slot], index, floor if believed.inside[row] else NOWHERE, x_m, y_m
+        )
 
         speed_m_s = math.hypot(tracks.velocity_m_s[row, 0], tracks.velocity_m_s[row, 1])
         slack_m = _slack_m(tracks.accuracy_m[row], speed_m_s)
-        past_border_m = -1.0  # for a tag that is where it was, which drains the evidence
-        if found != held:
-            depth_in_held_m = 0.0 if held == NOWHERE else _depth_in_m(shapes, held, x_m, y_m)
-            if depth_in_held_m < 0:  # it has left its zone
-                past_border_m = -depth_in_held_m
-            else:  # it has entered a smaller one, or its first
-                past_border_m = _depth_in_m(shapes, found, x_m, y_m)
-                slack_m = min(slack_m, shapes.deepest_m[found] / 2)
+        for entry in range(count):
+            border = borders[entry]
+            own_slack_m = slack_m if border.is_in else min(slack_m, index.deepest_m[border.zone] / 2)
+            border.evidence_s += (border.past_m / own_slack_m - 1) * min(elapsed_s[row], 1.0)
+            border.evidence_s = max(border.evidence_s, 0.0)
+        for entry in range(count):
+            border = borders[entry]
+            at_once = afresh or border.zone == claimed
+            if border.past_m > 0 and (at_once or border.evidence_s > THRESHOLD_S):
+                _cross(borders, count, entry, index)
+        memory.border_count[slot], memory.zone[slot] = _tidy(borders, count, index)
 
-        evidence_s = max(memory.evidence_s[slot] + (past_border_m / slack_m - 1) * min(elapsed_s[row], 1.0), 0.0)
-        if evidence_s > THRESHOLD_S or elapsed_s[row] > LOST_S:
-            memory.zone[slot] = found
-            evidence_s = 0.0
-        memory.evidence_s[slot] = evidence_s
+
+@inner_kernel
+def _claim(believed: Whereabouts, row: int, held: int, index: ZoneIndex) -> int:
+    """The zone that the belief is sure of, given the one that the tag has been in."""
+    likeliest, share = believed.zones[row, 0], believed.zone_shares[row, 0]
+    held_share = 0.0
+    for rank in range(believed.zones.shape[1]):
+        if believed.zones[row, rank] == held:
+            held_share = believed.zone_shares[row, rank]
+    if held != likeliest and share > TAKING_SHARE and share > CHANGE_ODDS * held_share:
+        return likeliest
+    return held if held == likeliest and share > KEEPING_SHARE else NOWHERE
+
+
+@inner_kernel
+def _measure(borders: np.ndarray, count: int, index: ZoneIndex, floor: int, x_m: float, y_m: float) -> int:
+    """Fill in `past_m`, and add a border for each other zone that holds the place. Returns the new count."""
+    known_count = count
+    for entry in range(count):
+        border = borders[entry]
+        depth_m = depth_in_m(index, border.zone, x_m, y_m) if index.floor[border.zone] == floor else -1e3
+        border.past_m = -depth_m if border.is_in else depth_m
+    first, end = candidates_at(index, floor, x_m, y_m)
+    for candidate in range(first, end):
+        zone = index.candidates[candidate]
+        is_new = count < len(borders)
+        for entry in range(known_count):
+            is_new &= borders[entry].zone != zone
+        depth_m = depth_in_m(index, zone, x_m, y_m) if is_new else -1.0
+        if depth_m > 0:
+            borders[count].zone = zone
+            borders[count].is_in = False
+            borders[count].evidence_s = 0.0
+            borders[count].past_m = depth_m
+            count += 1
+    return count
+
+
+@inner_kernel
+def _cross(borders: np.ndarray, count: int, entry: int, index: ZoneIndex) -> None:
+    """Take a tag across one border, and across those that it has passed of the zones that lie beside that one."""
+    zone, was_in = borders[entry].zone, borders[entry].is_in
+    for other in range(count):
+        border: Any = borders[other]
+        beside = border.is_in != was_in and not index.overlap[zone, border.zone]
+        if border.past_m > 0 and (other == entry or beside):
+            border.is_in = not border.is_in
+            border.past_m = -border.past_m
+            border.evidence_s = 0.0
+
+
+@inner_kernel
+def _tidy(borders: np.ndarray, count: int, index: ZoneIndex) -> Tuple[int, int]:
+    """Drop the borders that nothing speaks for. Returns the new count, and the smallest zone that the tag is in."""
+    kept = 0
+    smallest = NOWHERE
+    for entry in range(count):
+        zone = borders[entry].zone
+        if borders[entry].is_in and (smallest == NOWHERE or index.size_rank[zone] < index.size_rank[smallest]):
+            smallest = zone
+        if borders[entry].is_in or borders[entry].evidence_s > 0:
+            borders[kept] = borders[entry]
+            kept += 1
+    return kept, smallest

@@ -9,7 +9,7 @@ from typing import Callable, Iterator, List, Optional, Sequence, Tuple
 
 import numpy as np
 
-from blepos_edge.data.recording import Recording
+from blepos_edge.data.recording import UNKNOWN, Recording
 from blepos_edge.site import Site, Tag
 from blepos_edge.site.grid import Grid
 from blepos_edge.site.outline import depths_m
@@ -30,13 +30,13 @@ class Stopped(Exception):
     """The user ended the recording."""
 
 
-def grid_spots(site: Site, spacing_m: float) -> List[np.ndarray]:
+def grid_spots(outline_m: np.ndarray, spacing_m: float) -> List[np.ndarray]:
     """Spots all over the floor, in rows that go back and forth."""
-    grid = Grid.over(site.outline_m, spacing_m)
+    grid = Grid.over(outline_m, spacing_m)
     spots_m = grid.centres_m().reshape(grid.shape + (2,)).round(2)
     spots_m[1::2] = spots_m[1::2, ::-1].copy()
     spots_m = spots_m.reshape(-1, 2)
-    return list(spots_m[depths_m(site.outline_m, spots_m) >= WALL_CLEARANCE_M])
+    return list(spots_m[depths_m(outline_m, spots_m) >= WALL_CLEARANCE_M])
 
 
 def show(place_m: np.ndarray) -> str:
@@ -46,7 +46,8 @@ def show(place_m: np.ndarray) -> str:
 class Session:
     """Writes every listed tag's reports, with the truth for `tag_id` alone."""
 
-    def __init__(self, site: Site, hub: Hub, writer: Writer, tag_id: bytes = b"") -> None:
+    def __init__(self, site: Site, hub: Hub, writer: Writer, tag_id: bytes, floor: int) -> None:
+        self._floor = floor
         self._site, self._hub, self._writer, self._tag_id = site, hub, writer, tag_id
         self.counts = np.zeros(len(site.anchors), int)  # of the tag's reports, or of all if there is no tag
         self._keyboard = Keyboard()
@@ -149,9 +150,8 @@ class Session:
         earlier = self._writer.file.earlier
         if not earlier:
             return 0.0
-        there = (earlier.reports.tag == self._tag_id) & (
-            np.nan_to_num(abs(earlier.truth_m - spot_m), nan=1) < 0.01
-        ).all(axis=1)
+        there = (np.nan_to_num(abs(earlier.truth_m - spot_m), nan=1) < 0.01).all(axis=1)
+        there &= (earlier.reports.tag == self._tag_id) & (earlier.true_floor == self._floor)
         steps_s = np.diff(earlier.reports.time_s[there])
         return float(steps_s[steps_s < 5].sum())
 
@@ -192,9 +192,8 @@ class Session:
             time.sleep(TICK_S)
             reports = self._hub.collect()
             own = reports.tag == self._tag_id if self._tag_id else np.ones(reports.size, bool)
-            self._writer.add(
-                Recording(reports, np.where(own[:, None], [math.nan] * 2 if place_m is None else place_m, np.nan))
-            )
+            truth_m = np.where(own[:, None], [math.nan] * 2 if place_m is None else place_m, np.nan)
+            self._writer.add(Recording.of(reports, truth_m, floor=np.where(own, self._floor, UNKNOWN)))
             self.counts += np.bincount(reports.anchor[own], minlength=len(self.counts))
             now_s = time.monotonic()
             if now_s >= self._flush_s:

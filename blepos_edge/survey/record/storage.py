@@ -12,8 +12,8 @@ from typing import Any, Callable, Deque, Iterator, Optional, Sequence
 
 from blepos_edge.base.errors import UserError
 from blepos_edge.base.files import free_name_beside, refuse_non_file, replacing
-from blepos_edge.data.recording import Recording
-from blepos_edge.data.recording_format import COLUMNS, CUT_CONTEXT_ROWS, HEADER, as_text, is_compressed, seems_cut
+from blepos_edge.data.recording import Names, Recording
+from blepos_edge.data.recording_format import CUT_CONTEXT_ROWS, as_text, header_of, is_compressed, seems_cut
 from blepos_edge.data.recording_reader import load_recording
 
 log = logging.getLogger(__name__)
@@ -24,10 +24,11 @@ BLOCK_BYTES = 1 << 20
 class RecordingFile:
     """Every call waits for the disk. An existing file is continued, and `earlier` is what it held."""
 
-    def __init__(self, path: Path, anchor_ids: Sequence[str]) -> None:
+    def __init__(self, path: Path, names: Names) -> None:
+        self._header = header_of(names)
         self.path = path
         self._open()
-        self.earlier: Optional[Recording] = load_recording(path, anchor_ids) if self._prepare() else None
+        self.earlier: Optional[Recording] = load_recording(path, names) if self._prepare() else None
 
     def close(self) -> None:
         self._file.close()
@@ -89,13 +90,13 @@ class RecordingFile:
     def _prepare(self) -> bool:
         """Make the file ready for more rows, and return whether it has any."""
         if not self.size():
-            self.append(HEADER + "\n")
+            self.append(self._header + "\n")
             return False
         lines = self._lines(0)
         ending: Deque[str] = collections.deque([next(lines, "")], CUT_CONTEXT_ROWS + 1)
-        if ending[0].strip() != HEADER:
+        if ending[0].strip() != self._header:
             raise UserError(
-                f"{self.path}: it does not begin with {HEADER}, so it cannot be continued. Choose another file."
+                f"{self.path}: it does not begin with {self._header}, so it cannot be continued. Choose another file."
             )
         row_count = 0
         for line in lines:
@@ -111,8 +112,8 @@ class RecordingFile:
 
     def _is_cut(self, line: str, lines_above: Sequence[str]) -> bool:
         cells = line.split(",")
-        above = [other.split(",")[-1] for other in lines_above if other.strip() != HEADER]
-        cut = bool(line.strip()) and (len(cells) < len(COLUMNS) or seems_cut(cells[-1], above))
+        above = [other.split(",")[-1] for other in lines_above if other.strip() != self._header]
+        cut = bool(line.strip()) and (len(cells) < len(self._header.split(",")) or seems_cut(cells[-1], above))
         if cut:
             log.warning("%s: its last line looks cut off, and is left out: %s", self.path, line[:200])
         return cut

@@ -9,12 +9,13 @@ from typing import Any, Callable, Deque, List, Optional, Sequence
 import numpy as np
 
 from blepos_edge.base.locks import holding
-from blepos_edge.data.recording import Recording, join_recordings
-from blepos_edge.data.recording_format import format_rows
+from blepos_edge.data.recording import Names, Recording, join_recordings
+from blepos_edge.data.recording_format import COLUMNS, format_rows
 from blepos_edge.survey.record.storage import RecordingFile
 
 RESUME_GAP_S = 60.0  # long enough for every filter to start afresh
 MAX_WAITING_ROWS = 1_000_000  # 90 MB; over three minutes of four 1 Mbaud links
+PLACE_CELLS = slice(COLUMNS.index("x_m"), COLUMNS.index("y_m") + 1)
 
 Mark = Future  # of a place in the file
 
@@ -22,15 +23,15 @@ Mark = Future  # of a place in the file
 class Writer:
     """An existing file is continued, after a gap in its time. A fault of the disk is raised by a later call."""
 
-    def __init__(self, path: Path, anchor_ids: Sequence[str]) -> None:
+    def __init__(self, path: Path, names: Names) -> None:
         with contextlib.ExitStack() as stack:
             stack.enter_context(
                 holding(path, "another `blepos record` is writing it. Stop that, or choose another file.")
             )
-            self.file = stack.enter_context(contextlib.closing(RecordingFile(path, anchor_ids)))
+            self.file = stack.enter_context(contextlib.closing(RecordingFile(path, names)))
             self._thread = stack.enter_context(ThreadPoolExecutor(1))
             self._resources = stack.pop_all()
-        self._anchor_ids = anchor_ids
+        self._names = names
         self.row_count = 0
         self.dropped_count = 0  # rows for which there was no more room to wait
         self._written_count = 0
@@ -91,8 +92,11 @@ class Writer:
         tag = tag_id.decode()
 
         def revised(line: str) -> str:
-            time_cell, tag_cell, _ = line.split(",", 2)
-            return f"{line.rsplit(',', 2)[0]},{truth_at(float(time_cell))}\n" if tag_cell == tag else line
+            cells = line.rstrip("\r\n").split(",")
+            if cells[1] != tag:
+                return line
+            cells[PLACE_CELLS] = [truth_at(float(cells[0]))]
+            return ",".join(cells) + "\n"
 
         self._hand_over()
         self._submit(lambda: self.file.rewrite(since.result(), revised))
@@ -103,7 +107,7 @@ class Writer:
             self._submit(lambda: self._write(join_recordings(parts)))
 
     def _write(self, rows: Recording) -> None:
-        self.file.append(format_rows(rows, self._anchor_ids))
+        self.file.append(format_rows(rows, self._names))
         self._written_count += rows.reports.size
 
     def _submit(self, job: Callable[[], Any]) -> Future:
