@@ -21,6 +21,7 @@ from blepos_edge.positioning import links
 from blepos_edge.positioning.pipeline import Pipeline
 from blepos_edge.positioning.replay import replay_positions, windows
 from blepos_edge.radio.calibration import Calibration
+from blepos_edge.radio.obstacles import FURTHER_SHARE
 from blepos_edge.site import Floor, Tag, TagList, Wall, Zone
 from blepos_edge.survey.evaluate import score
 from blepos_edge.survey.load import load_survey
@@ -90,7 +91,7 @@ def test_a_shared_wall_counts_once_and_a_floor_only_within_its_outline(house):
         calibration = Calibration(site)
         return calibration.loss_db(0, calibration.places(np.array([[x_m, 2.0]]), 1.0, floor))[0]
 
-    assert [loss_db(house, x_m, 0) for x_m in (3, 5, 9)] == pytest.approx([0, 7, 7 + 0.7 * 7])
+    assert [loss_db(house, x_m, 0) for x_m in (3, 5, 9)] == pytest.approx([0, 7, 7 + FURTHER_SHARE * 7])
     assert loss_db(house, 1.5, 1) == 8
     gallery = house._replace(floors=(house.floors[0], house.floors[1]._replace(outline_m=house.zones[-1].outline_m)))
     assert loss_db(gallery._replace(zones=()), 9, 1) == 0

@@ -90,7 +90,11 @@ def test_the_posterior_is_the_brute_force_one(site, seed):
     lattice.bits[:128] = np.log2(prior)
     known = (np.where(heard, measured, np.nan).astype(np.float32), (scale**2).astype(np.float32))
     found = outer(posterior)(
-        Heard(np.arange(4), *known, power_db, power_sd_db**2), calibration.rows, calibration.obstacles, lattice, 128
+        Heard(np.arange(4), *known, power_db, power_sd_db**2, np.empty((0, 0), np.uint8)),
+        calibration.rows,
+        calibration.obstacles,
+        lattice,
+        128,
     )
     np.testing.assert_allclose([found.x_m, found.y_m], np.average(places_m, axis=0, weights=density), atol=1e-4)
     np.testing.assert_allclose([found.var_x, found.cov_xy, found.var_y], covariance[[0, 0, 1], [0, 1, 1]], atol=1e-3)
@@ -108,27 +112,29 @@ def test_the_beam_weighs_heard_and_silent_anchors_as_brute_force_does():
     chosen = np.random.default_rng(0).choice(len(cells.floor), 50, replace=False)
     scratch = beam.Beam.empty(len(cells.floor))
     scratch.cells[:50] = chosen
-    tables = (beliefs._cells, calibration.rows, calibration.obstacles, beliefs.silence.table)
+    scratch.alive[:] = True
+    tables = (beliefs._cells, calibration.rows, beliefs.silence.table)
     outer(beam.weigh)(scratch, 50, *tables, True, evidence, 0, site.tag_height_m)
 
-    level_dbm = calibration.expected(cells.place_m[chosen], site.tag_height_m, cells.floor[chosen])[..., 0]
-    level_dbm = level_dbm + POWERS_DB[:, None, None]
     places = calibration.places(cells.place_m[chosen], site.tag_height_m, cells.floor[chosen])
-    loss_db = np.column_stack([calibration.loss_db(anchor, places) for anchor in heard])
-    scale_db = np.hypot(beam.RSSI_NOISE_FACTOR * radio.RSSI_NOISE_DB, likelihood.LOSS_ERROR_SHARE * loss_db)
+    loss_db = np.column_stack([calibration.loss_db(anchor, places) for anchor in range(6)]).round()
+    level_dbm = np.column_stack([radio.predict(row, places)[:, 0] for row in calibration.rows]) - loss_db
+    level_dbm = level_dbm + POWERS_DB[:, None, None]
+    scale_db = np.hypot(beam.RSSI_NOISE_FACTOR * radio.RSSI_NOISE_DB, likelihood.LOSS_ERROR_SHARE * loss_db[:, heard])
     logs = stats.t.logpdf(rssi_dbm - level_dbm[..., heard], beam.RSSI_DEGREES_OF_FREEDOM, scale=scale_db).sum(axis=-1)
     too_faint = stats.logistic(likelihood.SENSITIVITY_DBM, likelihood.SENSITIVITY_SCALE_DB / np.log(2)).sf(level_dbm)
     logs += np.log(too_faint + likelihood.MISS_SHARE * (1 - too_faint))[..., [1, 4]].sum(axis=-1)
     assert np.ptp(scratch.bits[:, :50] - logs / np.log(2)) < 0.03 and np.ptp(logs) > 10
 
 
-def test_the_random_walk_loses_no_belief_and_keeps_the_prior():
+def test_the_random_walk_keeps_the_prior_and_is_hindered_by_a_wall():
     site = building(2, 3, 2)._replace(walls=(Wall(np.array([[2.0, 0], [2, 5]]), "floor0"),))
     cells = cut_into_cells(site)
     motion = random_walk(site, cells)
     matrix = sparse.csr_matrix((motion.chance, motion.target, motion.starts))
-    np.testing.assert_allclose(matrix.sum(axis=1), 1, atol=1e-5)
-    np.testing.assert_allclose(matrix.T @ motion.prior, motion.prior, rtol=0.02)
+    leaving = np.ravel(matrix.sum(axis=1))
+    assert 0.5 < leaving.max() < 1.0001
+    np.testing.assert_allclose(matrix.T @ motion.prior, leaving * motion.prior, rtol=0.1)
     assert cells.area_m2[: cells.inside_count].sum() == pytest.approx(2 * 12 * 10, rel=0.02)
 
     open_room = random_walk(site._replace(walls=()), cells)

@@ -19,6 +19,7 @@ from blepos_edge.positioning.slots import TagSlots
 from blepos_edge.positioning.window import POWER_SCALE_DB, RECENT_S, SlottedReports, power_to_dbm
 
 MAX_LINKS = 128  # of one tag; if more anchors hear it, the loudest are kept
+SORTED_FROM = 16
 
 # These are tuned with benchmarks/accuracy.py.
 SHARP_AZIMUTHS = 2  # With angles from this many anchors, a fix knows the room better than the belief does.
@@ -44,7 +45,10 @@ _LINK = np.dtype(
 
 
 class Evidence(NamedTuple):
-    """The current links of some tags. Those of tag i are the rows from starts[i] up to starts[i + 1]."""
+    """The current links of some tags. Those of tag i are the rows from starts[i] up to starts[i + 1].
+
+    Where a tag has over SORTED_FROM, they are in order of loudness.
+    """
 
     starts: np.ndarray
     anchor: np.ndarray
@@ -169,6 +173,17 @@ def _fold(link: Any, time_s: float, rssi_dbm: float, azimuth_deg: float, elevati
         link.elevation_deg += (elevation_deg - link.elevation_deg) / link.elevation_count
 
 
+@inner_kernel
+def _sort(links: np.ndarray, count: int, spare: np.ndarray) -> None:
+    """From the loudest down. It is an insertion sort, as they were in order a moment ago."""
+    for index in range(1, count):
+        spare[0] = links[index]
+        while index > 0 and links[index - 1].power < spare[0].power:
+            links[index] = links[index - 1]
+            index -= 1
+        links[index] = spare[0]
+
+
 @entry_kernel
 def _gather(slots: np.ndarray, time_s: np.ndarray, wanted: np.ndarray, table: _Table) -> Tuple[np.ndarray, ...]:
     """The fields of an Evidence."""
@@ -180,8 +195,11 @@ def _gather(slots: np.ndarray, time_s: np.ndarray, wanted: np.ndarray, table: _T
     measured = np.full((most, 3), np.nan, np.float32)
     count = np.zeros((most, 3), np.float32)
     age_s = np.empty((most, 3), np.float32)
+    spare = np.empty(1, _LINK)
     at = 0
     for row in range(len(slots)):
+        if table.link_count[slots[row]] > SORTED_FROM:
+            _sort(table.links[slots[row]], table.link_count[slots[row]], spare)
         for index in range(table.link_count[slots[row]]):
             link = table.links[slots[row], index]
             if time_s[row] - link.heard_s >= RECENT_S or not wanted[link.anchor]:

@@ -40,6 +40,15 @@ class Calibration:
         """What walls and floors take from the signal between an anchor and each of the kernels' places."""
         return _loss_db(self.obstacles, anchor, self.rows[anchor], places)
 
+    def losses_db(self, places: np.ndarray) -> np.ndarray:
+        """Every anchor's `loss_db` in whole dB, uint8 (anchors, places). It has no rows if nothing is in the way."""
+        if not len(self.obstacles.crossings) and len(self.obstacles.levels_m) == 1:
+            return np.empty((0, places.shape[1]), np.uint8)
+        losses_db = np.empty((len(self.rows), places.shape[1]), np.uint8)
+        for anchor, row in enumerate(losses_db):
+            row[:] = self.loss_db(anchor, places).round().clip(0, 255)
+        return losses_db
+
     def expected_by(self, anchor: int, places: np.ndarray) -> np.ndarray:
         """One anchor's error-free measurements, (places, 3). Angles are NaN where there are none."""
         measured = radio.predict(self.rows[anchor], places)

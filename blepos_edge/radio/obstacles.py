@@ -28,7 +28,7 @@ THICKEST_WALL_M = 0.35  # The outlines of two rooms that are this close are the 
 MOUNTED_M = 0.02  # An anchor so close to a wall hangs on it, on a side that we cannot tell.
 
 # Tuned (benchmarks/accuracy.py): what each obstacle but the worst counts for, as a signal also finds ways round.
-FURTHER_SHARE = 0.7
+FURTHER_SHARE = 0.55
 
 _X0, _Y0, _X1, _Y1, _LOSS_DB, _BOTTOM_M, _TOP_M = range(7)  # the columns of a floor's segments
 _DISTANCE_M = 0  # a crossing has this, and then the segment's last three
@@ -190,3 +190,14 @@ def obstruct(
                     total_db += single(slabs_db[slab, int(i), int(j)])
                     worst_db = max(worst_db, single(slabs_db[slab, int(i), int(j)]))
         loss_db[place] = worst_db + single(FURTHER_SHARE) * (total_db - worst_db)
+
+
+@inner_kernel
+def look_up_loss(losses_db: np.ndarray, anchor: int, cells: np.ndarray, count: int, loss_db: np.ndarray) -> None:
+    """As `obstruct`, but from a table of `Calibration.losses_db`, for the first `count` of these columns."""
+    if len(losses_db):
+        for place in range(count):
+            loss_db[place] = losses_db[anchor, cells[place]]
+    else:
+        for place in range(count):
+            loss_db[place] = 0

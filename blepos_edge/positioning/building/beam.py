@@ -16,13 +16,14 @@ from blepos_edge.positioning.building.silence import POWER_COUNT, POWERS_DB, Sil
 from blepos_edge.positioning.links import Evidence
 from blepos_edge.radio.likelihood import add_angle_bits, angle_spread, misfit, obstructed_rssi_db2, silence_bits
 from blepos_edge.radio.model import NOISE, predict_angles, predict_rssi
-from blepos_edge.radio.obstacles import Obstacles, X, Y, Z, obstruct
+from blepos_edge.radio.obstacles import X, Y, Z, look_up_loss
 
 # Limits on time and memory.
 KEPT_CELLS = 128  # from one update to the next
 MOST_CELLS = 384  # within an update
-LEAST_SHARE = 1e-7  # of the belief, for a cell to be kept
-LEAST_FLOW = 1e-6  # for a move to a new cell to be followed
+LEAST_SHARE = 1e-7  # of the belief, for a cell or a power to be kept
+LEAST_MOVING = 1e-5  # for the moves from a cell to be followed
+LEAST_FLOW = 1e-7  # for one move
 
 # These are tuned with benchmarks/accuracy.py. Many seconds are added up here, so the tails need not be as heavy as
 # those of a single fix.
@@ -36,6 +37,7 @@ class CellTables(NamedTuple):
 
     places: np.ndarray  # float32 (4, cells), as the radio model takes them, for a tag at `height_m`
     height_m: float
+    losses_db: np.ndarray  # see `Calibration.losses_db`; it serves for every height
     blur_m: np.ndarray  # float32
     zone: np.ndarray
     inside_count: int
@@ -50,6 +52,7 @@ class Beam(NamedTuple):
     belief: np.ndarray  # float32 (powers, MOST_CELLS)
     bits: np.ndarray  # the same shape: the log-likelihood, or the belief before a move
     mass: np.ndarray  # float32 (MOST_CELLS,): the belief, summed over the powers
+    alive: np.ndarray  # (powers,) mask: those that hold any belief. The rows of the others are not to be read.
     places: np.ndarray  # float32 (4, MOST_CELLS)
     predicted: np.ndarray  # float32 (4, MOST_CELLS)
     scratch: np.ndarray  # the same shape
@@ -62,6 +65,7 @@ class Beam(NamedTuple):
             belief=np.zeros((POWER_COUNT, MOST_CELLS), single),
             bits=np.zeros((POWER_COUNT, MOST_CELLS), single),
             mass=np.zeros(MOST_CELLS, single),
+            alive=np.zeros(POWER_COUNT, bool),
             places=np.zeros((4, MOST_CELLS), single),
             predicted=np.zeros((4, MOST_CELLS), single),
             scratch=np.zeros((4, MOST_CELLS), single),
@@ -77,29 +81,39 @@ def padded(count: int) -> int:
 @inner_kernel
 def load(beam: Beam, cells: np.ndarray, belief: np.ndarray, count: int) -> None:
     """Fill an empty beam from what `store` kept."""
-    beam.belief.fill(0)
+    beam.mass.fill(0)
     for column in range(count):
         beam.cells[column] = cells[column]
         beam.column_of[cells[column]] = column
     for power in range(POWER_COUNT):
-        for column in range(count):
-            beam.belief[power, column] = belief[power, column]
+        beam.alive[power] = count > 0 and belief[power, 0] >= 0
+        if beam.alive[power]:
+            beam.belief[power].fill(0)
+            for column in range(count):
+                beam.belief[power, column] = belief[power, column]
+                beam.mass[column] += belief[power, column]
 
 
 @inner_kernel
 def store(beam: Beam, count: int, cells: np.ndarray, belief: np.ndarray) -> int:
-    """Keep the likeliest cells, and empty the beam. Returns how many were kept."""
+    """Keep the likeliest cells, and empty the beam. Returns how many were kept. A power that is not begins with -1."""
     least = LEAST_SHARE
     while _count_above(beam.mass, count, least) > KEPT_CELLS:
-        least *= 1.5
+        least *= 2
     kept = 0
     for column in range(count):
         beam.column_of[beam.cells[column]] = -1
         if beam.mass[column] > single(least):
             cells[kept] = beam.cells[column]
-            for power in range(POWER_COUNT):
-                belief[power, kept] = beam.belief[power, column]
+            beam.cells[kept] = column
             kept += 1
+    for power in range(POWER_COUNT):
+        most = single(0)
+        for rank in range(kept if beam.alive[power] else 0):
+            belief[power, rank] = beam.belief[power, beam.cells[rank]]
+            most = max(most, belief[power, rank])
+        if most < LEAST_SHARE:
+            belief[power, 0] = -1
     return kept
 
 
@@ -116,7 +130,7 @@ def add_up(beam: Beam, count: int) -> None:
     """Scale the belief to a total of 1, and fill in `mass`."""
     beam.mass.fill(0)
     for power in range(POWER_COUNT):
-        for column in range(padded(count)):
+        for column in range(padded(count) if beam.alive[power] else 0):
             beam.mass[column] += beam.belief[power, column]
     total = 0.0
     for column in range(count):
@@ -125,26 +139,28 @@ def add_up(beam: Beam, count: int) -> None:
     for column in range(padded(count)):
         beam.mass[column] *= scale
     for power in range(POWER_COUNT):
-        for column in range(padded(count)):
+        for column in range(padded(count) if beam.alive[power] else 0):
             beam.belief[power, column] *= scale
 
 
 @inner_kernel
 def move(beam: Beam, count: int, motion: Motion, share: float) -> int:
-    """Let this share of the belief take one step. Returns the new count of cells."""
-    add_up(beam, count)
-    before = beam.bits
+    """Let this share of the belief take one step. Returns the new count of cells. `mass` is kept current."""
+    before, mass_before = beam.bits, beam.scratch[0]
+    for column in range(count):
+        mass_before[column] = beam.mass[column]
     for power in range(POWER_COUNT):
-        for column in range(padded(count)):
+        for column in range(padded(count) if beam.alive[power] else 0):
             before[power, column] = beam.belief[power, column]
-            beam.belief[power, column] *= single(1 - share)
     new_count = count
     for source in range(count):
+        if mass_before[source] < LEAST_MOVING:
+            continue
         cell = beam.cells[source]
         for entry in range(motion.starts[cell], motion.starts[cell + 1]):
             chance = single(share) * motion.chance[entry]
-            if chance * beam.mass[source] < LEAST_FLOW and motion.target[entry] != cell:
-                continue
+            if chance * mass_before[source] < LEAST_FLOW:
+                break  # and the rest are less likely still
             column = beam.column_of[motion.target[entry]]
             if column < 0:
                 if new_count == MOST_CELLS:
@@ -153,14 +169,33 @@ def move(beam: Beam, count: int, motion: Motion, share: float) -> int:
                 beam.cells[column] = motion.target[entry]
                 beam.column_of[motion.target[entry]] = column
                 new_count += 1
+            beam.mass[source] -= chance * mass_before[source]
+            beam.mass[column] += chance * mass_before[source]
             for power in range(POWER_COUNT):
-                beam.belief[power, column] += chance * before[power, source]
+                if beam.alive[power]:
+                    beam.belief[power, source] -= chance * before[power, source]
+                    beam.belief[power, column] += chance * before[power, source]
     return new_count
 
 
 @inner_kernel
+def change_power(beam: Beam, count: int, powers: np.ndarray, share: float) -> None:
+    """Add a share of belief that has the same cells, and these powers. That brings every power to life."""
+    for power in range(POWER_COUNT):
+        if not beam.alive[power]:
+            beam.alive[power] = True
+            beam.belief[power].fill(0)
+        gained = single(share) * powers[power]
+        for column in range(padded(count)):
+            beam.belief[power, column] += gained * beam.mass[column]
+
+
+@inner_kernel
 def scatter(beam: Beam, count: int, cells: np.ndarray, prior: np.ndarray, powers: np.ndarray, share: float) -> int:
-    """Add a share of belief, spread over these cells by their prior and over these powers. Returns the new count."""
+    """Add a share of belief, spread over these cells by their prior and over these powers, which must be alive.
+
+    Returns the new count.
+    """
     total = 0.0
     for cell in cells:
         total += prior[cell]
@@ -185,7 +220,6 @@ def weigh(
     count: int,
     cells: CellTables,
     anchors: np.ndarray,
-    obstacles: Obstacles,
     silence: SilenceTable,
     heed_silence: bool,
     evidence: Evidence,
@@ -194,32 +228,30 @@ def weigh(
 ) -> None:
     """Fill in `bits` with the log-likelihood of one tag's evidence, for each power and cell."""
     width = padded(count)
-    loss_db, level_dbm, weight, cell_bits = beam.scratch[0], beam.predicted[RSSI], beam.scratch[1], beam.scratch[2]
-    blur_m = beam.scratch[3]
+    loss_db, weight, cell_bits, blur_m = beam.scratch[0], beam.scratch[1], beam.scratch[2], beam.scratch[3]
+    level_dbm = beam.predicted[RSSI]
     for column in range(width):
-        cell = beam.cells[min(column, count - 1)]
+        cell = beam.cells[column] = beam.cells[min(column, count - 1)]
         for axis in range(4):
             beam.places[axis, column] = cells.places[axis, cell]
+        beam.places[Z, column] += height_m - cells.height_m
         blur_m[column] = cells.blur_m[cell]
         cell_bits[column] = 0
-    beam.bits.fill(0)
-    if heed_silence:
-        for column in range(count):
-            for power in range(POWER_COUNT):
-                beam.bits[power, column] = silence.bits[beam.cells[column], power]
-    at_usual_height = height_m == cells.height_m
-    if not at_usual_height:  # what is taken out of the silence's table must be just what went in
-        for link in range(evidence.starts[row], evidence.starts[row + 1] if heed_silence else 0):
-            _predict_level(beam, width, anchors, obstacles, evidence.anchor[link])
-            _take_out_silence(beam, width, silence, evidence.anchor[link])
-        for column in range(width):
-            beam.places[Z, column] += height_m - cells.height_m
+    for power in range(POWER_COUNT):
+        for column in range(width if beam.alive[power] else 0):
+            beam.bits[power, column] = silence.bits[beam.cells[column], power] if heed_silence else single(0)
 
     for link in range(evidence.starts[row], evidence.starts[row + 1]):
         anchor = anchors[evidence.anchor[link]]
-        _predict_level(beam, width, anchors, obstacles, evidence.anchor[link])
-        if heed_silence and at_usual_height:
-            _take_out_silence(beam, width, silence, evidence.anchor[link])
+        look_up_loss(cells.losses_db, evidence.anchor[link], beam.cells, width, loss_db)
+        predict_rssi(anchor, beam.places, width, level_dbm)
+        for column in range(width):
+            level_dbm[column] -= loss_db[column]
+        if heed_silence and silence.counted[evidence.anchor[link]]:  # the table has it as silent
+            for power in range(POWER_COUNT):
+                power_db = POWERS_DB[power]
+                for column in range(width if beam.alive[power] else 0):
+                    beam.bits[power, column] -= silence_bits(level_dbm[column] + power_db)
 
         rssi_dbm = evidence.measured[link, RSSI]
         if not math.isnan(rssi_dbm):
@@ -231,7 +263,7 @@ def weigh(
                 cell_bits[column] += single(0.5) * log2(weight[column])
             for power in range(POWER_COUNT):
                 sent_dbm = rssi_dbm - POWERS_DB[power]
-                for column in range(width):
+                for column in range(width if beam.alive[power] else 0):
                     bits = log2(misfit(sent_dbm - level_dbm[column], weight[column]))
                     beam.bits[power, column] -= single((RSSI_DEGREES_OF_FREEDOM + 1) / 2) * bits
 
@@ -247,26 +279,8 @@ def weigh(
             )
 
     for power in range(POWER_COUNT):
-        for column in range(width):
+        for column in range(width if beam.alive[power] else 0):
             beam.bits[power, column] += cell_bits[column]
-
-
-@inner_kernel
-def _predict_level(beam: Beam, width: int, anchors: np.ndarray, obstacles: Obstacles, anchor: int) -> None:
-    """Fill in the RSSI that is predicted, and the loss on the way in the first row of `scratch`."""
-    loss_db, level_dbm = beam.scratch[0], beam.predicted[RSSI]
-    obstruct(obstacles, anchor, anchors[anchor], beam.places, width, loss_db)
-    predict_rssi(anchors[anchor], beam.places, width, level_dbm)
-    for column in range(width):
-        level_dbm[column] -= loss_db[column]
-
-
-@inner_kernel
-def _take_out_silence(beam: Beam, width: int, silence: SilenceTable, anchor: int) -> None:
-    for power in range(POWER_COUNT if silence.counted[anchor] else 0):
-        power_db = POWERS_DB[power]
-        for column in range(width):
-            beam.bits[power, column] -= silence_bits(beam.predicted[RSSI, column] + power_db)
 
 
 @inner_kernel
@@ -298,16 +312,16 @@ def believe(beam: Beam, count: int, power_bits: np.ndarray, cell_bits: np.ndarra
     best_of_column = beam.mass
     best_of_column.fill(-math.inf)
     for power in range(POWER_COUNT):
-        for column in range(width):
+        for column in range(width if beam.alive[power] else 0):
             bits = beam.bits[power, column] + power_bits[power] + cell_bits[column]
-            bits = single(looks) * bits + log2(beam.belief[power, column] + single(1e-30))
+            bits = single(looks) * bits + log2(max(beam.belief[power, column], single(1e-30)))
             beam.belief[power, column] = bits
             best_of_column[column] = max(best_of_column[column], bits)
     best = best_of_column[0]
     for column in range(count):
         best = max(best, best_of_column[column])
     for power in range(POWER_COUNT):
-        for column in range(width):
+        for column in range(width if beam.alive[power] else 0):
             bits = max(min(beam.belief[power, column] - best, single(0)), single(-60))
             beam.belief[power, column] = exp2(bits) if column < count else single(0)
     add_up(beam, count)

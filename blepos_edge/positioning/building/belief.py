@@ -25,7 +25,8 @@ from blepos_edge.positioning.links import SHARP_AZIMUTHS, Evidence, azimuth_coun
 from blepos_edge.positioning.slots import TagSlots
 from blepos_edge.positioning.window import LOST_S, Window
 from blepos_edge.radio.calibration import Calibration
-from blepos_edge.radio.obstacles import FLOOR, Obstacles, X, Y
+from blepos_edge.radio.model import predict
+from blepos_edge.radio.obstacles import FLOOR, X, Y
 from blepos_edge.site import NOWHERE, Site, Tag
 from blepos_edge.site.cells import Cells
 
@@ -42,7 +43,7 @@ LOOKS_PER_S = 0.5
 SHARP_LOOKS_PER_S = 1.0  # with angles
 LONGEST_LOOK_S = 1.5
 JUMP_SHARE = 1e-6  # The trace that a search scatters.
-POWER_CHANGE_SHARE = 0.002  # Of the belief, that takes a new power at each update.
+POWER_CHANGE_SHARE = 0.005  # Of the belief, that takes a new power at each search.
 OUTSIDE_BITS = 2.5  # The evidence that each look must bring, for a tag to be outside.
 SHARP_OUTSIDE_BITS = 1.0  # Less with angles. It is RSSI that often fits "further off and louder" by chance.
 NEW_POWER_SD_DB = 12.0  # Of a new tag's power about the radio model's.
@@ -118,14 +119,18 @@ class Beliefs:
         self._calibration = calibration
         self._motion = random_walk(site, cells)
         carried = calibration.places(cells.place_m, site.tag_height_m, cells.floor)
-        self.silence = Silence(calibration, carried)
+        self.losses_db = calibration.losses_db(carried)
+        self.silence = Silence(calibration, carried, self.losses_db)
         self._cells = CellTables(
             places=carried,
             height_m=site.tag_height_m,
+            losses_db=self.losses_db,
             blur_m=(BLUR_SHARE * np.sqrt(cells.area_m2)).astype(single),
             zone=cells.zone,
             inside_count=cells.inside_count,
-            searched=np.array([_near(anchor, calibration, cells, carried) for anchor in range(len(site.anchors))]),
+            searched=np.array(
+                [_near(anchor, calibration, cells, carried, self.losses_db) for anchor in range(len(site.anchors))]
+            ),
         )
         self._beam = Beam.empty(len(cells.floor))
         self._shares = np.zeros(max(len(site.zones), len(site.floors), 2) + 1)
@@ -142,7 +147,7 @@ class Beliefs:
     def update(self, window: Window, evidence: Evidence) -> Whereabouts:
         due_rows = _due_rows(window.slots, window.elapsed_s, evidence.starts, self._tags.states)
         if len(due_rows):
-            radio = (self._calibration.rows, self._calibration.obstacles, self.silence.table)
+            radio = (self._calibration.rows, self.silence.table)
             _update(
                 due_rows,
                 window.slots,
@@ -157,12 +162,12 @@ class Beliefs:
         return Whereabouts(*_whereabouts(window.slots, self._tags.states, self._tags.zones, self._tags.zone_shares))
 
 
-def _near(anchor: int, calibration: Calibration, cells: Cells, places: np.ndarray) -> np.ndarray:
+def _near(anchor: int, calibration: Calibration, cells: Cells, places: np.ndarray, losses_db: np.ndarray) -> np.ndarray:
     """The cells inside that an anchor hears best, and those outside that look largest from it."""
-    level_dbm = calibration.expected_by(anchor, places)[: cells.inside_count, RSSI]
+    level_dbm = predict(calibration.rows[anchor], places)[:, RSSI] - (losses_db[anchor] if len(losses_db) else 0)
     outside = slice(cells.inside_count, None)
     distance_m2 = ((places[:FLOOR, outside].T - calibration.rows[anchor, :FLOOR]) ** 2).sum(axis=1)
-    inside_cells = _highest(level_dbm, SEARCHED_INSIDE)
+    inside_cells = _highest(level_dbm[: cells.inside_count], SEARCHED_INSIDE)
     outside_cells = _highest(cells.area_m2[outside] / (distance_m2 + 1), SEARCHED_OUTSIDE) + cells.inside_count
     return np.concatenate([inside_cells, outside_cells]).astype(np.int32)
 
@@ -234,7 +239,6 @@ def _update(
     cells: CellTables,
     motion: Motion,
     anchors: np.ndarray,
-    obstacles: Obstacles,
     silence: SilenceTable,
     beam: Beam,
     shares: np.ndarray,
@@ -256,18 +260,18 @@ def _update(
             step_count = max(int(steps + 0.7), 1)
             for _ in range(step_count):
                 count = beams.move(beam, count, motion, min(steps / step_count, 1.0))
-            _change_power(beam, count)
         state.search_in_s -= elapsed_s
         searching = is_new or state.search_in_s <= 0
         if searching:
-            state.search_in_s = SEARCH_EVERY_S
+            state.search_in_s = SEARCH_EVERY_S * (0.5 + slot % 8 / 8 if is_new else 1.0)  # so that tags take turns
+            beams.change_power(beam, count, _NEW_POWERS, POWER_CHANGE_SHARE)
             count = beams.scatter(
                 beam, count, cells.searched[_loudest(evidence, row)], motion.prior, _NEW_POWERS, JUMP_SHARE
             )
 
         state.silent_share = silent_share(silence, evidence, row) if state.age_s >= SETTLING_S else 0.0
         heed_silence = state.silent_share > 0
-        beams.weigh(beam, count, cells, anchors, obstacles, silence, heed_silence, evidence, row, tags.height_m[slot])
+        beams.weigh(beam, count, cells, anchors, silence, heed_silence, evidence, row, tags.height_m[slot])
         unsettled = 1 / (1 + state.usual_seen_s / POWER_SETTLE_S)
         variance_db2 = USUAL_POWER_SD_DB**2 + unsettled * (NEW_POWER_SD_DB**2 - USUAL_POWER_SD_DB**2)
         for power in range(POWER_COUNT):
@@ -305,15 +309,6 @@ def _loudest(evidence: Evidence, row: int) -> int:
 
 
 @inner_kernel
-def _change_power(beam: Beam, count: int) -> None:
-    beams.add_up(beam, count)
-    for power in range(POWER_COUNT):
-        gained = single(POWER_CHANGE_SHARE) * _NEW_POWERS[power]
-        for column in range(beams.padded(count)):
-            beam.belief[power, column] += gained * beam.mass[column]
-
-
-@inner_kernel
 def _learn_power(state: Any, beam: Beam, count: int, inside_count: int, elapsed_s: float) -> None:
     """The usual power is learnt only as far as the tag is inside, or one that left would soon pass for a faint one."""
     inside = 0.0
@@ -322,7 +317,8 @@ def _learn_power(state: Any, beam: Beam, count: int, inside_count: int, elapsed_
     for column in range(count):
         sum_db = single(0)
         for power in range(POWER_COUNT):
-            sum_db += beam.belief[power, column] * POWERS_DB[power]
+            if beam.alive[power]:
+                sum_db += beam.belief[power, column] * POWERS_DB[power]
         state.power_db += sum_db
         if beam.cells[column] < inside_count:
             inside += beam.mass[column]

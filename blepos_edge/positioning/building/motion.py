@@ -27,7 +27,7 @@ OUTSIDE_DENSITY = 0.01  # q outside, against 1 inside.
 
 
 class Motion(NamedTuple):
-    """A sparse matrix. The targets of cell i, itself among them, are those from starts[i] up to starts[i + 1]."""
+    """A sparse matrix. The targets of cell i are those from starts[i] up to starts[i + 1], the likeliest first."""
 
     starts: np.ndarray
     target: np.ndarray  # int32
@@ -65,12 +65,11 @@ def random_walk(site: Site, cells: Cells) -> Motion:
     chance = np.tile(flow, 2) / prior[source]
     leaving = np.bincount(source, chance, count)
     chance /= np.maximum(leaving, 1)[source]
-    source = np.append(np.arange(count), source)
-    order = np.argsort(source, kind="stable")
+    order = np.lexsort((-chance, source))
     return Motion(
-        starts=np.append(0, np.bincount(source).cumsum()),
-        target=np.concatenate([np.arange(count), j, i]).astype(np.int32)[order],
-        chance=np.append(np.maximum(1 - leaving, 0), chance).astype(np.float32)[order],
+        starts=np.append(0, np.bincount(source, minlength=count).cumsum()),
+        target=np.concatenate([j, i]).astype(np.int32)[order],
+        chance=chance.astype(np.float32)[order],
         prior=prior.astype(np.float32),
     )
 

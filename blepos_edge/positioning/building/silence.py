@@ -13,7 +13,6 @@ from blepos_edge.positioning.links import MAX_LINKS, Evidence
 from blepos_edge.radio.calibration import Calibration
 from blepos_edge.radio.likelihood import SENSITIVITY_DBM, SENSITIVITY_SCALE_DB, silence_bits
 from blepos_edge.radio.model import predict_rssi
-from blepos_edge.radio.obstacles import Obstacles, obstruct
 
 # A tag's transmit power, less the radio model's, is one of these. Steps of 6 dB would cost metres in a large hall.
 POWER_COUNT = 16
@@ -33,10 +32,11 @@ class SilenceTable(NamedTuple):
 
 
 class Silence:
-    """places: the cells, as the radio model takes them."""
+    """places: the cells, as the radio model takes them. losses_db: see `Calibration.losses_db`."""
 
-    def __init__(self, calibration: Calibration, places: np.ndarray) -> None:
+    def __init__(self, calibration: Calibration, places: np.ndarray, losses_db: np.ndarray) -> None:
         self._calibration = calibration
+        self._losses_db = losses_db
         self._places = places
         anchor_count = len(calibration.rows)
         bits = np.zeros((places.shape[1], POWER_COUNT), single)
@@ -52,7 +52,7 @@ class Silence:
 
     def _toggle(self, anchors: np.ndarray) -> None:
         if len(anchors):
-            _toggle(anchors, self._calibration.rows, self._calibration.obstacles, self._places, self.table)
+            _toggle(anchors, self._calibration.rows, self._losses_db, self._places, self.table)
 
 
 @inner_kernel
@@ -71,12 +71,11 @@ def silent_share(table: SilenceTable, evidence: Evidence, row: int) -> float:
 
 @entry_kernel
 def _toggle(
-    anchors: np.ndarray, rows: np.ndarray, obstacles: Obstacles, places: np.ndarray, table: SilenceTable
+    anchors: np.ndarray, rows: np.ndarray, losses_db: np.ndarray, places: np.ndarray, table: SilenceTable
 ) -> None:
     """Take these anchors into the table, or out of it if they are in."""
     count = places.shape[1]
     level_dbm = np.empty(count, single)
-    loss_db = np.empty(count, single)
     near_dbm = np.empty(count, single)
     near_bits = np.empty(count, single)
     near = np.empty(count, np.int64)
@@ -84,11 +83,10 @@ def _toggle(
         table.counted[anchor] = not table.counted[anchor]
         sign = single(1 if table.counted[anchor] else -1)
         predict_rssi(rows[anchor], places, count, level_dbm)
-        obstruct(obstacles, anchor, rows[anchor], places, count, loss_db)
         near_count = 0
         for cell in range(count):
             near[near_count] = cell
-            near_dbm[near_count] = level_dbm[cell] - loss_db[cell]
+            near_dbm[near_count] = level_dbm[cell] - (losses_db[anchor, cell] if len(losses_db) else 0)
             if near_dbm[near_count] > NEGLIGIBLE_DBM:
                 near_count += 1
         for power in range(POWER_COUNT):

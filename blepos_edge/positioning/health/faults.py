@@ -93,7 +93,10 @@ def _score(sighting: Sighting, anchors: np.ndarray, obstacles: Obstacles, lattic
     swaps = np.full((count, count), np.nan)
     rank_if_quiet = np.zeros(count, np.int64)
     measured = np.empty_like(sighting.measured)
-    heard = Heard(sighting.anchor, measured, sighting.variance, sighting.power_db, sighting.power_variance_db2)
+    no_losses_db = np.empty((0, 0), np.uint8)
+    heard = Heard(
+        sighting.anchor, measured, sighting.variance, sighting.power_db, sighting.power_variance_db2, no_losses_db
+    )
 
     for link in range(count):
         if _admit(sighting, link, link, measured) < LEAST_OTHERS:

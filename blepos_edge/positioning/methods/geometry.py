@@ -16,7 +16,7 @@ from blepos_edge.data.reports import RSSI
 from blepos_edge.positioning.building.belief import Whereabouts
 from blepos_edge.positioning.fixes import CORRELATION_S, COV_XY, FIX_COLUMNS, LAG_S, LONGEST_FIX_S, VAR_X, VAR_Y, X, Y
 from blepos_edge.positioning.links import SHARP_AZIMUTHS, Evidence, azimuth_count
-from blepos_edge.positioning.methods.posterior import Heard, Lattice, Moments, posterior
+from blepos_edge.positioning.methods.posterior import MOST_ANCHORS, Heard, Lattice, Moments, posterior
 from blepos_edge.positioning.slots import TagSlots
 from blepos_edge.positioning.window import LOST_S, Window
 from blepos_edge.radio import obstacles as axes
@@ -87,6 +87,7 @@ class _Map(NamedTuple):
     corner_m: np.ndarray  # of the first pixel
     pixel_m: float
     cell_m: float
+    losses_db: np.ndarray  # see `Calibration.losses_db`
     boxes_m: np.ndarray  # (floors, 2, 2)
     origin_m: np.ndarray
 
@@ -103,14 +104,16 @@ class _Search(NamedTuple):
 
 
 class Geometry:
-    def __init__(self, site: Site, cells: Cells, calibration: Calibration, tags: TagSlots) -> None:
+    def __init__(
+        self, site: Site, cells: Cells, calibration: Calibration, losses_db: np.ndarray, tags: TagSlots
+    ) -> None:
         self._calibration = calibration
         self._tags = tags
         origin_m = calibration.origin_m
         boxes_m = np.array([[floor.outline_m.min(axis=0), floor.outline_m.max(axis=0)] for floor in site.floors])
         pixels = cells.pixels
         corner_m = pixels.origin_m - pixels.cell_m / 2 - origin_m
-        self._map = _Map(cells.of_pixel, corner_m, pixels.cell_m, cells.size_m, boxes_m - origin_m, origin_m)
+        self._map = _Map(cells.of_pixel, corner_m, pixels.cell_m, cells.size_m, losses_db, boxes_m - origin_m, origin_m)
         self._lattice = Lattice.empty()
         self._states = np.zeros(tags.capacity, _TAG_STATE)
 
@@ -149,7 +152,7 @@ def _locate(
         if math.isinf(elapsed_s):  # another tag had this slot
             state.power_db = 0.0
             state.power_seen_s = 0.0
-        first, end = evidence.starts[row], evidence.starts[row + 1]
+        first, end = evidence.starts[row], min(evidence.starts[row + 1], evidence.starts[row] + MOST_ANCHORS)
         azimuths = azimuth_count(evidence, row)
         sharp[row] = azimuths >= SHARP_AZIMUTHS
 
@@ -161,6 +164,7 @@ def _locate(
             variance[first:end],
             power_db,
             _power_variance_db2(state.power_seen_s),
+            site.losses_db if believed.inside[row] and not azimuths else site.losses_db[:0],
         )
         search = _Search(
             floor=believed.floor[row],
@@ -279,6 +283,7 @@ def _lay(
         places[axes.Z, point] = search.z_m
         places[axes.FLOOR, point] = search.floor
         bits[point] = -math.inf
+    cell = 0  # the last one inside
     for i in range(side):
         pixel_i = math.floor((x_m + i * x_stride_m - site.corner_m[0]) / site.pixel_m)
         for j in range(side):
@@ -288,6 +293,9 @@ def _lay(
             places[axes.Y, point] = y_m + j * y_stride_m
             in_box = 0 <= pixel_i < row_count and 0 <= pixel_j < column_count
             inside = in_box and site.cell_of_pixel[search.floor, pixel_i, pixel_j] != NOWHERE
+            if inside:
+                cell = site.cell_of_pixel[search.floor, pixel_i, pixel_j]
+            lattice.cells[point] = cell
             bits[point] = 0.0 if inside == search.inside else ELSEWHERE_BITS
     if search.pull_per_m2 > 0:
         for point in range(count):

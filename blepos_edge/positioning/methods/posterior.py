@@ -17,7 +17,6 @@ import numpy as np
 from blepos_edge.base.jit import inner_kernel
 from blepos_edge.base.simd import exp2, log2, single
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
-from blepos_edge.positioning.links import MAX_LINKS
 from blepos_edge.radio.likelihood import (
     DEGREES_OF_FREEDOM,
     add_angle_bits,
@@ -26,9 +25,10 @@ from blepos_edge.radio.likelihood import (
     obstructed_rssi_db2,
 )
 from blepos_edge.radio.model import predict_angles, predict_rssi
-from blepos_edge.radio.obstacles import Obstacles, X, Y, obstruct
+from blepos_edge.radio.obstacles import Obstacles, X, Y, look_up_loss, obstruct
 
 MOST_POINTS = 256
+MOST_ANCHORS = 20  # a limit on time; the loudest take part
 # Tuned (benchmarks/accuracy.py): neighbouring anchors share their shadows, so more than this many tell no more.
 INDEPENDENT_ANCHORS = 12.0
 
@@ -41,12 +41,15 @@ class Heard(NamedTuple):
     variance: np.ndarray  # float32 (links, 3), the squared scale of each one's error in the open
     power_db: float  # the prior mean of b
     power_variance_db2: float
+    # Of `Calibration.losses_db`, to take a point's loss for its cell's, which is much quicker. Or no rows of it.
+    losses_db: np.ndarray
 
 
 class Lattice(NamedTuple):
-    """Points, and room to work on them. All are float32, with a column for each point."""
+    """Points, and room to work on them. Each array has a column for each point, and all but `cells` are float32."""
 
     places: np.ndarray  # (4, points), as the radio model takes them
+    cells: np.ndarray  # the cell of the building that each is in, or is beside
     bits: np.ndarray  # the logarithm of the prior, and then of the posterior
     residual_db: np.ndarray  # (links, points)
     weight: np.ndarray  # (links, points), 1 / (v s^2) of each RSSI
@@ -55,8 +58,15 @@ class Lattice(NamedTuple):
 
     @classmethod
     def empty(cls) -> "Lattice":
-        shapes = ((4,), (), (MAX_LINKS,), (MAX_LINKS,), (4,), (4,))
-        return cls(*(np.zeros((*shape, MOST_POINTS), single) for shape in shapes))
+        return cls(
+            places=np.zeros((4, MOST_POINTS), single),
+            cells=np.zeros(MOST_POINTS, np.int64),
+            bits=np.zeros(MOST_POINTS, single),
+            residual_db=np.zeros((MOST_ANCHORS, MOST_POINTS), single),
+            weight=np.zeros((MOST_ANCHORS, MOST_POINTS), single),
+            predicted=np.zeros((4, MOST_POINTS), single),
+            scratch=np.zeros((4, MOST_POINTS), single),
+        )
 
 
 class Moments(NamedTuple):
@@ -74,7 +84,7 @@ class Moments(NamedTuple):
 @inner_kernel
 def posterior(heard: Heard, anchors: np.ndarray, obstacles: Obstacles, lattice: Lattice, count: int) -> Moments:
     """The moments over the first `count` points. It leaves their densities in `bits`, and allocates nothing."""
-    places, bits, residual_db, weight, predicted, scratch = lattice
+    places, cells, bits, residual_db, weight, predicted, scratch = lattice
     loss_db, spread, total_weight, weighted_db = scratch[0], scratch[1], scratch[2], scratch[3]
     level_dbm = predicted[RSSI]
     power_db = single(heard.power_db)
@@ -85,7 +95,10 @@ def posterior(heard: Heard, anchors: np.ndarray, obstacles: Obstacles, lattice: 
     rssi_count = 0
     for link in range(len(heard.anchor)):
         anchor = anchors[heard.anchor[link]]
-        obstruct(obstacles, heard.anchor[link], anchor, places, count, loss_db)
+        if len(heard.losses_db):
+            look_up_loss(heard.losses_db, heard.anchor[link], cells, count, loss_db)
+        else:
+            obstruct(obstacles, heard.anchor[link], anchor, places, count, loss_db)
         predict_rssi(anchor, places, count, level_dbm)
         if not math.isnan(heard.measured[link, RSSI]):
             sent_dbm = heard.measured[link, RSSI] - power_db
