@@ -14,8 +14,9 @@ from blepos_edge.simulation.rig import EXAMPLE_SITE
 
 
 @pytest.fixture(autouse=True)
-def private_engine_cache(tmp_path, monkeypatch):
+def private_cache_and_state(tmp_path, monkeypatch):
     monkeypatch.setenv("BLEPOS_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("STATE_DIRECTORY", str(tmp_path / "state"))
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,7 @@ from blepos_edge.config.load import load_site, parse_site
 from blepos_edge.data.recording import join_recordings
 from blepos_edge.data.recording_format import save_recording
 from blepos_edge.data.recording_reader import load_recording
+from blepos_edge.data.reports import Hearing
 from blepos_edge.positioning import links
 from blepos_edge.positioning.pipeline import Pipeline
 from blepos_edge.positioning.replay import replay_positions, windows
@@ -121,10 +122,11 @@ def test_a_receiver_that_is_known_to_be_down_gives_no_evidence(house):
     def zones_with(working):
         pipeline = Pipeline(house)
         return column(
-            [pipeline.step(now_s, part, working).positions for now_s, part in windows([stays.reports], 0.1)], "zone"
+            [pipeline.step(now_s, part, Hearing(working)).positions for now_s, part in windows([stays.reports], 0.1)],
+            "zone",
         )
 
-    known_down, unnoticed = zones_with(np.arange(5) != 1), zones_with(None)
+    known_down, unnoticed = zones_with(np.arange(5) != 1), zones_with(np.ones(5, bool))
     assert np.mean(known_down != "lounge") < np.mean(unnoticed != "lounge") / 2 < 0.1
 
 
@@ -175,7 +177,7 @@ def test_a_site_of_2048_anchors_finds_floor_and_room():
     tower = building(8, 16, 16)
     walks = simulated(tower, 30, tags=8, rate_hz=1, speed_m_s=0)
     summary = score(tower, None, walks).summary()
-    assert len(tower.anchors) == 2048 and summary["right_floor"] > 0.9 and summary["mean_m"] < 3
+    assert len(tower.anchors) == 2048 and summary["right_floor"] > 0.9 and summary["mean_m"] < 2
 
 
 def test_of_more_anchors_than_a_tag_has_links_the_loudest_are_kept_and_the_rest_counted(monkeypatch):

@@ -8,9 +8,8 @@ from live import FORKLIFT, exact
 from numba.core.dispatcher import Dispatcher
 from support import positions_of, simulated
 
-from blepos_edge.data.positions import State
 from blepos_edge.data.recording import join_recordings
-from blepos_edge.data.reports import NO_REPORTS, make_reports
+from blepos_edge.data.reports import NO_REPORTS, Hearing, make_reports
 from blepos_edge.inference.model import load_model
 from blepos_edge.positioning import slots
 from blepos_edge.positioning.pipeline import Pipeline
@@ -135,19 +134,23 @@ def test_the_smaller_zone_wins(site):
     assert zones == [["dock"], ["hall"], [None]]
 
 
+def briefly(states):
+    return {tag: state and (state.present, state.zone) for tag, state in states.items()}
+
+
 def test_a_tag_is_absent_only_after_receivers_have_listened_for_it(site):
     pipeline = Pipeline(site)
 
     def changes(now_s, listening, reports=NO_REPORTS):
-        return pipeline.step(now_s, reports, np.full(4, listening)).states
+        return briefly(pipeline.step(now_s, reports, Hearing(np.full(4, listening))).states)
 
-    assert changes(0, True) == dict.fromkeys(["forklift", "trolley", "badge"], State(None, None))
-    assert changes(10, True, exact(site, [10], (2, 2)).reports) == {"forklift": State(True, "dock")}
+    assert changes(0, True) == dict.fromkeys(["forklift", "trolley", "badge"], (None, None))
+    assert changes(10, True, exact(site, [9.9, 10], (2, 2)).reports) == {"forklift": (True, "dock")}
     assert changes(29, True) == {}
-    assert changes(31, True) == dict.fromkeys(["trolley", "badge"], State(False, None))
-    assert set(changes(32, False).values()) == {State(None, None)}
+    assert changes(31, True) == dict.fromkeys(["trolley", "badge"], (False, None))
+    assert set(changes(32, False).values()) == {(None, None)}
     assert changes(50, True) == {}
-    assert changes(81, True) == dict.fromkeys(["forklift", "trolley", "badge"], State(False, None))
+    assert changes(81, True) == dict.fromkeys(["forklift", "trolley", "badge"], (False, None))
 
 
 def test_matched_tags_are_capped_and_expire_but_never_crowd_out_a_listed_one(site, monkeypatch):
@@ -156,19 +159,19 @@ def test_matched_tags_are_capped_and_expire_but_never_crowd_out_a_listed_one(sit
     pipeline = Pipeline(site)
 
     def hear(time_s, *tags):
-        reports = join_recordings([exact(site, [time_s], (2, 2), tag) for tag in tags]).reports
-        _, positions, states = pipeline.step(time_s, reports)
-        return positions.tag, states
+        reports = join_recordings([exact(site, [time_s - 0.05, time_s], (2, 2), tag) for tag in tags]).reports
+        changes = pipeline.step(time_s, reports)
+        return changes.positions.tag, briefly(changes.states)
 
     heard, states = hear(0, b"a", b"b", b"c", b"forklift", FORKLIFT)
-    assert heard == ["a", "b", "forklift"] and set(states) == set(heard) and pipeline.drops.reports_without_slot == 8
+    assert heard == ["a", "b", "forklift"] and set(states) == set(heard) and pipeline.drops.reports_without_slot == 16
     assert hear(20, b"b", b"c") == (["b"], {})
-    assert hear(40, b"c") == (["c"], {"a": None, "c": State(True, "dock"), "forklift": State(False, None)})
+    assert hear(40, b"c") == (["c"], {"a": None, "c": (True, "dock"), "forklift": (False, None)})
 
 
 def test_a_replay_gives_the_states_of_a_daemon_that_steps_every_window(site):
     visits = [exact(site, np.arange(start_s, start_s + 3, 0.5), (2, 2)) for start_s in (0, 100.03, 120)]
-    reports = join_recordings([*visits, exact(site, [45.27, 200], (10, 4), b"c00000000002")]).reports
+    reports = join_recordings([*visits, exact(site, [45.17, 45.27, 200], (10, 4), b"c00000000002")]).reports
     daemon, window_of = Pipeline(site), np.floor(reports.time_s / 0.1 + 1e-6)
     stepped = [daemon.step((number + 1) * 0.1, reports.take(window_of == number)) for number in range(2001)]
     expected, replayed = (

@@ -22,10 +22,11 @@ def refuse_non_file(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: Path, copy_of: Optional[Path] = None) -> Iterator[IO[bytes]]:
+def replacing(path: Path, copy_of: Optional[Path] = None, private: bool = False) -> Iterator[IO[bytes]]:
     """Open a draft that takes the place of `path` once the block has ended well. It keeps the file's owner and mode.
 
     copy_of: a file whose content goes into this one. Whoever may not read that may not read this either.
+    private: a new file is for its owner alone.
     """
     refuse_non_file(path)
     target = Path(os.path.realpath(str(path)))
@@ -35,7 +36,7 @@ def replacing(path: Path, copy_of: Optional[Path] = None) -> Iterator[IO[bytes]]
         source = copy_of.stat() if copy_of else None
         with contextlib.suppress(FileNotFoundError):
             draft.unlink()  # left by a killed process that had this id
-        mode = 0o600 if old or source else 0o666  # private until it has its rights
+        mode = 0o600 if old or source or private else 0o666  # private until it has its rights
         with open(os.open(str(draft), os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             _give_rights(file.fileno(), old, source)
             yield file

@@ -1,4 +1,4 @@
-"""The daemon's side of MQTT. No call waits for the broker, and no queue grows while the broker is away or frozen."""
+"""The daemon's side of MQTT. No call waits for the broker, and only events queue up while it is away or frozen."""
 
 import collections
 import contextlib
@@ -11,6 +11,7 @@ from paho.mqtt.client import MQTTMessage, MQTTMessageInfo
 
 from blepos_edge.broker.connection import Connection
 from blepos_edge.broker.echoes import Echoes, describe_refusal
+from blepos_edge.broker.events import EventQueue, is_settled
 from blepos_edge.broker.topics import ALIVE, HEARTBEAT_S, NOT_ALIVE, OFFLINE, ONLINE, Topics
 from blepos_edge.site import Site
 
@@ -22,18 +23,12 @@ MAX_LEFTOVERS = 20_000
 FAREWELL_S = 2.0
 
 
-def _is_settled(message: MQTTMessageInfo) -> bool:
-    try:
-        return message.is_published()
-    except (RuntimeError, ValueError):  # how paho says that it gave the message up
-        return True
-
-
 class Publisher:
     def __init__(self, site: Site) -> None:
         self.topics = Topics(site)
         self.connection = Connection(site.mqtt, f"{site.mqtt.topic_prefix}-{site.name}")
         self.unsent_count = 0  # messages dropped because the broker was away or behind
+        self.events = EventQueue(self.connection, self.topics.events)
         self._client = self.connection.client
         self._client.will_set(self.topics.status, OFFLINE, qos=1, retain=True)
         self._client.max_inflight_messages_set(0)
@@ -59,6 +54,16 @@ class Publisher:
 
     def __exit__(self, *_: Any) -> None:
         """Say `offline`, which a clean disconnection would not. If that fails, the will says it."""
+        give_up_s = time.monotonic() + FAREWELL_S
+        while len(self.events) and self.connection.up and time.monotonic() < give_up_s:
+            self.events.flush()
+            time.sleep(0.005)
+        if len(self.events):
+            log.warning(
+                "broker %s: it has not taken the last %d events, which are lost",
+                self.connection.address,
+                len(self.events),
+            )
         if self.connection.up:
             farewell = self._client.publish(self.topics.status, OFFLINE, qos=1, retain=True)
             with contextlib.suppress(RuntimeError, ValueError):
@@ -107,14 +112,17 @@ class Publisher:
         self._due = collections.OrderedDict.fromkeys(self._retained)
 
     def flush(self) -> None:
-        """Send the retained messages that are due. Call it once a window."""
+        """Send the events and the retained messages that are due. Call it once a window."""
         if not self.connection.up:
             return
         self._follow_session()
         now_s = time.monotonic()
+        if len(self.events):
+            self._echoes.expect([self.topics.events], now_s)
+            self.events.flush()
         if self._status_is_wrong:
             self._status_is_wrong, self._due[self.topics.status] = False, None
-        while self._unacknowledged and _is_settled(self._unacknowledged[0]):
+        while self._unacknowledged and is_settled(self._unacknowledged[0]):
             self._unacknowledged.popleft()
         while (self._due or self._leftovers) and len(self._unacknowledged) < MAX_UNACKNOWLEDGED:
             topic = self._leftovers.popleft() if self._leftovers else None

@@ -13,6 +13,7 @@ class Topics:
         self.root = f"{site.mqtt.topic_prefix}/{site.name}"
         self.status, self.health = f"{self.root}/status", f"{self.root}/health"
         self.alive = f"{self.root}/alive"
+        self.events = f"{self.root}/events"
         self.daemon_summary = f"{self.root}/summary"
 
     def position(self, tag: str) -> str:

@@ -250,6 +250,10 @@ class Checker:
                 self._complain(
                     "tag", tag, "name", "an id with * stands for many tags, so it can have no name. Remove it."
                 )
+            elif tag.get("label") and "*" in (tag.get("id") or ""):
+                self._complain(
+                    "tag", tag, "label", "an id with * stands for many tags, so it can have none. Remove it."
+                )
             elif tag.get("name") and tag["name"] in unnamed_ids:
                 self._complain("tag", tag, "name", "this is the id of another tag. Choose another name.")
 

@@ -37,6 +37,7 @@ MAX_ENTRIES = {"floor": 64, "anchor": 2048, "receiver": 2048, "tag": 4096, "zone
 
 _height = number(0, MAX_HEIGHT_M)
 _turn = number(-360, 360)
+_absence = number(0.5, 86_400)
 _loss = number(0, 60)
 
 TABLES: Dict[str, Keys] = {
@@ -74,14 +75,22 @@ TABLES: Dict[str, Keys] = {
         "tag": label,
         "use": one_of(("angles", "rssi")),
     },
-    "tag": {Required("id"): tag_id, "name": name, "height_m": _height, "max_speed_m_s": number(0.1, 20), "irk": irk},
+    "tag": {
+        Required("id"): tag_id,
+        "name": name,
+        "height_m": _height,
+        "max_speed_m_s": number(0.1, 20),
+        "irk": irk,
+        "label": label,
+        "absent_after_s": _absence,
+    },
     "zone": {Required("name"): label, Required("outline_m"): outline, "floor": label, "walls": flag},
     "wall": {Required("line_m"): line, "floor": label, "loss_db": _loss, "height_m": number(0.1, MAX_HEIGHT_M)},
     "positioning": {
         "model": file_name,
         "backend": one_of(BACKENDS),
         "window_ms": number(10, 250),
-        "absent_after_s": number(0.5, 86_400),
+        "absent_after_s": _absence,
         "askew_after_s": number(2, 86_400),
     },
     "mqtt": {

@@ -8,13 +8,17 @@ import time
 from pathlib import Path
 from typing import Any, Optional
 
+import numpy as np
+
 from blepos_edge import __version__
 from blepos_edge.base.errors import UserError
 from blepos_edge.broker.publisher import Publisher
 from blepos_edge.daemon.log import BackgroundLog
+from blepos_edge.daemon.saved_state import SavedState
 from blepos_edge.daemon.systemd import Supervisor
 from blepos_edge.daemon.timing import Stopwatch, WallClock, WindowTimes
 from blepos_edge.data.health import Drops, Health
+from blepos_edge.data.reports import Hearing
 from blepos_edge.inference.model import load_model
 from blepos_edge.outputs.registry import outputs_of
 from blepos_edge.positioning.pipeline import Pipeline
@@ -49,6 +53,8 @@ class Daemon:
         self._hub = Hub(site)
         self._pipeline = start_pipeline(site, model_path)
         self._wall_clock = WallClock()
+        self._saved = SavedState(site)
+        self._pipeline.restore(self._saved.load(self._wall_clock.epoch_s))
         self._stopwatch = Stopwatch()
         self._stopping = False
         self._position_count = 0
@@ -75,6 +81,7 @@ class Daemon:
             stack.callback(self._pipeline.close)
             stack.enter_context(self._hub)
             stack.enter_context(self._publisher)
+            stack.callback(lambda: self._saved.close(self._pipeline.memories(), self._wall_clock.epoch_s))
             for output in self._outputs:
                 stack.callback(output.close)
             self._supervisor.tell("READY=1")
@@ -94,13 +101,19 @@ class Daemon:
         reports = self._hub.collect()
         decoded_s = time.monotonic()
 
-        was_frozen = decoded_s - self._closed_s > max(self._site.positioning.absent_after_s / 2, 1.0)  # and so deaf
+        hearing = self._hub.hearing
+        if decoded_s - self._closed_s > max(
+            self._site.positioning.usual_absent_after_s / 2, 1.0
+        ):  # frozen, and so deaf
+            hearing = Hearing(np.zeros_like(hearing.anchors))
         self._closed_s = decoded_s
-        changes = self._pipeline.step(decoded_s, reports, self._hub.working & (not was_frozen))
+        changes = self._pipeline.step(decoded_s, reports, hearing)
         self._position_count += len(changes.positions.tag)
         located_s = time.monotonic()
 
-        self._wall_clock.follow()
+        step_s = self._wall_clock.follow()
+        if step_s:
+            self._pipeline.shift_restored(-step_s)
         for output in self._outputs:
             output.publish(changes, self._wall_clock.epoch_s)
         oldest_s = reports.time_s[0] if changes.positions.tag else None
@@ -111,9 +124,14 @@ class Daemon:
         if decoded_s >= self._health_s + self._site.mqtt.health_every_s:
             self._tell_health(decoded_s)
         self._publisher.flush()
+        self._saved.follow(changes, self._pipeline.memories, self._wall_clock.epoch_s)
 
     def _tell_health(self, now_s: float) -> None:
-        own_drops = Drops(unsent_messages=self._publisher.unsent_count, log_lines=self._log_handler.dropped_count)
+        own_drops = Drops(
+            unsent_messages=self._publisher.unsent_count,
+            unsent_events=self._publisher.events.dropped_count,
+            log_lines=self._log_handler.dropped_count,
+        )
         health = Health(
             site=self._site.name,
             version=__version__,
@@ -121,6 +139,7 @@ class Daemon:
             uptime_s=round(now_s - self._started_s),
             pipeline=self._pipeline.health(),
             broker_problem=self._publisher.problem,
+            state_problem=self._saved.problem,
             positions=self._position_count,
             timing=self._stopwatch.timing(since_s=self._health_s),
             receivers=self._hub.health(),

@@ -21,16 +21,19 @@ class WallClock:
     def __init__(self) -> None:
         self.epoch_s = time.time() - time.monotonic()  # turns monotonic times into Unix times
 
-    def follow(self) -> None:
+    def follow(self) -> float:
+        """Returns the size of a step of the wall clock, or 0 if it has only drifted."""
         before_s = time.monotonic()
         wall_s = time.time()
         now_s = time.monotonic()
         if now_s - before_s > 1e-4:  # another thread ran in between
-            return
+            return 0.0
         step_s = wall_s - now_s - self.epoch_s
         self.epoch_s = wall_s - now_s
         if abs(step_s) > CLOCK_STEP_S:
             log.warning("the wall clock stepped by %+.0f s; only the published times follow it", step_s)
+            return step_s
+        return 0.0
 
 
 class WindowTimes(NamedTuple):

@@ -55,6 +55,7 @@ class Drops(NamedTuple):
     reports_without_slot: int = 0
     reports_without_link: int = 0
     unsent_messages: int = 0
+    unsent_events: int = 0
     log_lines: int = 0
 
     def plus(self, *others: "Drops") -> "Drops":
@@ -88,6 +89,7 @@ class Health(NamedTuple):
     uptime_s: int
     pipeline: PipelineHealth
     broker_problem: Optional[str]
+    state_problem: Optional[str]
     positions: int
     timing: Timing
     receivers: List[ReceiverHealth]
@@ -103,6 +105,8 @@ class Health(NamedTuple):
         problems = []
         if self.broker_problem:
             problems.append("the broker drops messages")
+        if self.state_problem:
+            problems.append("the tags' states are not saved")
         if self.pipeline.model_error:
             problems.append("the model is not in use")
         for receiver in self.receivers:

@@ -1,6 +1,6 @@
-"""What positioning makes of a window: positions, and changes of state."""
+"""What positioning makes of a window: positions, changes of state, and events."""
 
-from typing import Dict, List, NamedTuple, Optional
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
@@ -36,10 +36,44 @@ NO_POSITIONS = Positions(
 )
 
 
+class Sighting(NamedTuple):
+    """Where and when a tag was last heard."""
+
+    seen_s: float
+    x_m: float
+    y_m: float
+    accuracy_m: float
+    floor: Optional[str]
+    last_zone: Optional[str]  # the zone that it was in then, or else the last one before
+
+    def published(self, epoch_s: float) -> Dict[str, Any]:
+        """Its keys, rounded. `epoch_s` is added to the time."""
+        rounded = self._replace(
+            seen_s=round(self.seen_s + epoch_s, 3),
+            x_m=round(self.x_m, 3),
+            y_m=round(self.y_m, 3),
+            accuracy_m=round(self.accuracy_m, 2),
+        )
+        return dict(rounded._asdict())
+
+
 class State(NamedTuple):
     present: Optional[bool]  # None while there is no telling
-    zone: Optional[str]
-    floor: Optional[str] = None
+    zone: Optional[str] = None  # these three are empty unless it is present
+    zones: Tuple[str, ...] = ()  # every one that it is in, from the smallest up
+    entered_s: Optional[float] = None  # when it entered `zone`
+    sighting: Optional[Sighting] = None  # as of this change; None if it has never been heard
+
+
+ENTER, LEAVE = "enter", "leave"
+
+
+class Event(NamedTuple):
+    tag: str
+    event: str
+    zone: str
+    time_s: float
+    dwell_s: Optional[float]  # of a leave
 
 
 class Changes(NamedTuple):
@@ -48,3 +82,15 @@ class Changes(NamedTuple):
     time_s: float  # when it closed
     positions: Positions
     states: Dict[str, Optional[State]]  # by tag name, those that differ from before; None for a tag that is forgotten
+    events: List[Event]
+
+
+class Acquaintance(NamedTuple):
+    """What the receivers know of a tag, which says when to call it absent."""
+
+    interval_s: Optional[float]  # its longest; None if it has been heard only once
+    anchors: List[str]  # some that last heard it
+
+
+# What a restart keeps of each tag, by its id: its sighting, when it entered each zone that it is in, and the above.
+Memories = Dict[bytes, Tuple[Sighting, Dict[str, float], Acquaintance]]

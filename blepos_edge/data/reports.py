@@ -39,6 +39,13 @@ class Reports(NamedTuple):
         return Reports(self.time_s[rows], self.tag[rows], self.anchor[rows], self.measured[rows])
 
 
+class Hearing(NamedTuple):
+    """What could be heard during a window."""
+
+    anchors: np.ndarray  # a mask of those whose receivers worked
+    deaf_tags: Sequence[bytes] = ()  # the ids of those that carry their own receivers, of which none worked
+
+
 def make_reports(time_s: Any, tag: Any, anchor: Any, measured: Any) -> Reports:
     """Reports with the types that the kernels are compiled for. `tag` and `anchor` may be one value for all."""
     count = len(time_s)

@@ -12,6 +12,7 @@ from blepos_edge.site import Site, Tag, TagList
 from blepos_edge.sources.hub import Hub
 
 MAX_HEARD, MAX_SHOWN = 5000, 20
+PATIENCE = "That is too short for one that speaks more seldom: --seconds 130 hears one that does once a minute"
 
 
 class Heard:
@@ -53,7 +54,9 @@ def check_receivers(site: Site, seconds: float) -> Iterator[Finding]:
     for index, anchor in enumerate(site.anchors):
         if anchor.beacon and index not in reporting:
             yield Finding(
-                FAIL, f"anchor {anchor.id}: its beacon {anchor.beacon} was not heard. Check its id and its battery"
+                FAIL,
+                f"anchor {anchor.id}: its beacon {anchor.beacon} was not heard in {seconds:g} s. "
+                f"Check its id and its battery. {PATIENCE}",
             )
         elif not anchor.beacon and anchor.id not in [receiver.anchor for receiver in site.receivers]:
             yield Finding(NOTE, f"anchor {anchor.id} has no receiver and no beacon, so it adds nothing")
@@ -65,18 +68,23 @@ def check_receivers(site: Site, seconds: float) -> Iterator[Finding]:
 def _judge_tags(site: Site, heard: Dict[bytes, Heard], seconds: float) -> Iterator[Finding]:
     def describe(sender: Heard) -> str:
         rate_hz = max(sender.counts.values()) / seconds
-        return (
-            f"{len(sender.counts)} of {len(site.anchors)} anchors, {rate_hz:.1f} Hz, up to {sender.loudest_dbm:.0f} dBm"
-        )
+        rate = f"{rate_hz:.1f} Hz" if rate_hz >= 0.5 else f"at most once in {1 / rate_hz:.0f} s"
+        return f"{len(sender.counts)} of {len(site.anchors)} anchors, {rate}, up to {sender.loudest_dbm:.0f} dBm"
 
     for tag in site.tags:
         senders = [sender for tag_id, sender in heard.items() if site.tags.find(tag_id) is tag]
         found = (
-            "not heard" if not senders else f"matches {len(senders)} tags" if "*" in tag.id else describe(senders[0])
+            f"not heard in {seconds:g} s. {PATIENCE}"
+            if not senders
+            else f"matches {len(senders)} tags"
+            if "*" in tag.id
+            else describe(senders[0])
         )
         yield Finding(OK if senders else NOTE, f"tag {tag.name or tag.id}: {found}")
     if not any(map(site.tags.find, heard)):
-        yield Finding(FAIL, "no listed tag was heard. Switch one on, and list it under [[tag]]")
+        yield Finding(
+            FAIL, f"no listed tag was heard in {seconds:g} s. Switch one on, and list it under [[tag]]. {PATIENCE}"
+        )
     others = sorted(
         (item for item in heard.items() if not site.tags.find(item[0])), key=lambda item: -item[1].loudest_dbm
     )

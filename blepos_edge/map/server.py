@@ -45,7 +45,8 @@ def describe(site: Site) -> Dict[str, Any]:
         "name": site.name,
         "box": site.box_m.tolist(),
         "floors": [_describe_floor(site, index) for index in range(len(site.floors))],
-        "absent_after_s": site.positioning.absent_after_s,
+        "absent_after_s": site.positioning.usual_absent_after_s,
+        "labels": site.tags.labels,
     }
 
 

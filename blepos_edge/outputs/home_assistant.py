@@ -14,9 +14,11 @@ from blepos_edge import __version__
 from blepos_edge.broker.publisher import Publisher
 from blepos_edge.data.health import Health
 from blepos_edge.data.positions import Changes, State
+from blepos_edge.outputs.messages import state_keys
 from blepos_edge.outputs.output import Output
 from blepos_edge.site import Site, values
 
+SEEN_EVERY_S = 300.0  # how often the last-seen time of a tag that lies still is brought up to date
 BIRTH_DELAY_S = (1.0, 3.0)  # it asks for a random wait, so that not every device answers at once
 
 
@@ -47,9 +49,17 @@ TAG_COMPONENTS = {
         ),
     },
     "zone": _sensor("Zone", "zone", icon="mdi:floor-plan"),
+    "last_zone": _sensor("Last zone", "last_zone", icon="mdi:map-marker-question"),
+    "last_seen": {
+        "platform": "sensor",
+        "name": "Last seen",
+        "device_class": "timestamp",
+        "value_template": _template("value_json.seen_s | timestamp_utc if value_json.seen_s else none"),
+    },
     "x": _sensor("X", "x_m", **_COORDINATE),
     "y": _sensor("Y", "y_m", **_COORDINATE),
 }
+REMEMBERED = ("last_zone", "last_seen")  # these hold while there is no telling whether the tag is present
 FLOOR_COMPONENTS = {"floor": _sensor("Floor", "floor", icon="mdi:stairs")}  # for a tag of a site with floors
 DAEMON_COMPONENTS = {
     "problem": {
@@ -83,6 +93,8 @@ class HomeAssistantOutput(Output):
         self._topics = publisher.topics
         self._daemon_id = f"blepos_{site.name}"
         self._tag_components = {**TAG_COMPONENTS, **(FLOOR_COMPONENTS if site.floor_names else {})}
+        self._labels = site.tags.labels
+        self._epoch_s = 0.0
         self._states: Dict[str, State] = {}
         self._places: Dict[str, Tuple[float, Optional[float], Optional[float]]] = {}  # when it was published, x and y
         self._daemon_summary = ""
@@ -94,7 +106,8 @@ class HomeAssistantOutput(Output):
 
     def publish(self, changes: Changes, epoch_s: float) -> None:
         """A change of state goes out at once, and a new place at most every `every_s`."""
-        now_s, positions, states = changes
+        now_s, positions, states, _ = changes
+        self._epoch_s = epoch_s
         for tag, state in states.items():
             self._change(tag, state)
         for row, tag in enumerate(positions.tag):
@@ -102,8 +115,7 @@ class HomeAssistantOutput(Output):
             if now_s - told_s >= self._settings.every_s:
                 x_m, y_m = positions.place_m[row].round(1).tolist()
                 self._places[tag] = (now_s, x_m, y_m)
-                if told_m != [x_m, y_m]:
-                    self._summarise(tag)
+                self._note_place(tag, float(positions.time_s[row]), moved=told_m != [x_m, y_m])
         if self._born and self._resend_s == math.inf:
             self._resend_s = now_s + random.uniform(*BIRTH_DELAY_S)
         if now_s >= self._resend_s:
@@ -140,16 +152,28 @@ class HomeAssistantOutput(Output):
                 "topic": topic,
                 "value_template": _template("'offline' if value_json.present is none else 'online'"),
             }
-            self._announce(device_id, {"name": tag, "via_device": self._daemon_id}, topic, self._tag_components, known)
+            self._announce(
+                device_id,
+                {"name": self._labels.get(tag, tag), "via_device": self._daemon_id},
+                topic,
+                self._tag_components,
+                known,
+            )
         self._states[tag] = state
         self._places[tag] = (-math.inf, None, None)  # the position that came with a change fills it in at once
         self._summarise(tag)
 
+    def _note_place(self, tag: str, seen_s: float, moved: bool) -> None:
+        state = self._states[tag]
+        if state.sighting and (moved or seen_s - state.sighting.seen_s > SEEN_EVERY_S):
+            self._states[tag] = state._replace(sighting=state.sighting._replace(seen_s=seen_s))
+            self._summarise(tag)
+
     def _summarise(self, tag: str) -> None:
         _, x_m, y_m = self._places[tag]
-        self._publisher.retain(
-            self._topics.summary(tag), json.dumps({**self._states[tag]._asdict(), "x_m": x_m, "y_m": y_m})
-        )
+        keys = state_keys(self._states[tag], self._epoch_s)
+        summary = {key: keys[key] for key in ("present", "zone", "floor", "last_zone", "seen_s")}
+        self._publisher.retain(self._topics.summary(tag), json.dumps({**summary, "x_m": x_m, "y_m": y_m}))
 
     def _announce(
         self, device_id: str, device: dict, state_topic: str, components: Dict[str, Any], *conditions: dict
@@ -162,6 +186,8 @@ class HomeAssistantOutput(Output):
             "topic": self._topics.alive,
             "value_template": _template("'online' if value_json.alive else 'offline'"),
         }
+        for key in set(REMEMBERED).intersection(entities):
+            entities[key]["availability"] = [{"topic": self._topics.status}, alive]
         config = {
             "device": {"identifiers": [device_id], **device},
             "origin": {"name": "blepos-edge", "sw_version": __version__},

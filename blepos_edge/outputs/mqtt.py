@@ -1,4 +1,4 @@
-"""Positions, states and health on the site's own topics."""
+"""Positions, states, events and health on the site's own topics."""
 
 from typing import Any, Dict, Mapping
 
@@ -6,7 +6,7 @@ from blepos_edge.broker.publisher import Publisher
 from blepos_edge.broker.topics import Topics
 from blepos_edge.data.health import Health
 from blepos_edge.data.positions import Changes
-from blepos_edge.outputs.messages import position_payloads, state_payload
+from blepos_edge.outputs.messages import event_payload, position_payloads, state_payload
 from blepos_edge.outputs.output import Output
 from blepos_edge.site import Site
 
@@ -14,6 +14,7 @@ from blepos_edge.site import Site
 class MqttOutput(Output):
     def __init__(self, site: Site, settings: Mapping[str, Any], publisher: Publisher) -> None:
         self._site = site
+        self._labels = site.tags.labels
         self._publisher = publisher
         self._topics = publisher.topics
 
@@ -23,8 +24,12 @@ class MqttOutput(Output):
             topics = list(map(self._topics.position, positions.tag))
             self._publisher.send(topics, position_payloads(self._site, positions, epoch_s))
         for tag, state in changes.states.items():
-            payload = None if state is None else state_payload(tag, state, changes.time_s + epoch_s)
+            payload = (
+                None if state is None else state_payload(tag, self._labels.get(tag), state, changes.time_s, epoch_s)
+            )
             self._publisher.retain(self._topics.state(tag), payload)
+        for event in changes.events:
+            self._publisher.events.add(event_payload(self._site, event, epoch_s))
 
     def publish_health(self, health: Health) -> None:
         self._publisher.send([self._topics.health], [health.to_json()])

@@ -8,15 +8,18 @@ import numpy as np
 
 from blepos_edge.data.health import Drops, PipelineHealth
 from blepos_edge.data.positions import NO_POSITIONS, Changes, Positions
-from blepos_edge.data.reports import Reports, make_reports
+from blepos_edge.data.reports import Hearing, Reports, make_reports
 from blepos_edge.inference.model import Model, unusable
 from blepos_edge.positioning.building.belief import Beliefs, Whereabouts
+from blepos_edge.positioning.fixes import COVARIANCE
 from blepos_edge.positioning.health.anchors import AnchorHealth
 from blepos_edge.positioning.links import Links
 from blepos_edge.positioning.methods import geometry
 from blepos_edge.positioning.methods.serving import ServingModel
+from blepos_edge.positioning.moves import Moves
 from blepos_edge.positioning.slots import TagSlots
 from blepos_edge.positioning.tracking.presence import Presence
+from blepos_edge.positioning.tracking.states import States
 from blepos_edge.positioning.tracking.tracker import Tracker, Tracks
 from blepos_edge.positioning.tracking.zones import Zones
 from blepos_edge.positioning.window import History, SlottedReports, Window
@@ -52,25 +55,32 @@ class Pipeline:
         self._geometry = geometry.Geometry(site, cells, calibration, self._beliefs.losses_db, self._tags)
         self._tracker = Tracker(site, self._tags)
         self._zones = Zones(site, self._tags.capacity)
-        self._presence = Presence(self._tags, self._history, self._zones, site.positioning.absent_after_s)
+        self._moves = Moves(self._tags.capacity, self._links)
+        self._presence = Presence(self._tags, self._history, self._links, len(site.anchors))
+        self._states = States(site, self._tags, self._history, self._links, self._zones, self._presence)
         self._anchor_health = AnchorHealth(site, calibration, self._tags, self._links)
+        self.memories = self._states.memories
+        self.restore = self._states.restore
+        self.shift_restored = self._states.shift_restored
 
-    def step(self, now_s: float, reports: Reports, working: Optional[np.ndarray] = None) -> Changes:
+    def step(self, now_s: float, reports: Reports, hearing: Optional[Hearing] = None) -> Changes:
         """Close a window at `now_s`. Its reports have passed a Gate.
 
-        working: a mask of the anchors whose receivers worked during it; by default all. The silence of the others says
-            nothing of a tag.
+        hearing: by default, every receiver worked. The silence of one that did not says nothing of a tag.
         """
         self._tags.expire(now_s, self._history)
         trusted = self._anchor_health.trusted
-        self._beliefs.silence.follow(trusted if working is None else trusted & working)
+        hearing = hearing._replace(anchors=hearing.anchors & trusted) if hearing else Hearing(trusted)
+        self._beliefs.silence.follow(hearing.anchors)
         positions = NO_POSITIONS
         slotted = self._tags.assign(reports)
         self._links.add(slotted)  # with the anchors that are set aside, so that they can show that they agree again
         usable = self._anchor_health.exclude(slotted)
         if len(usable.slot):
             positions = self._locate(self._history.add(usable), self._anchor_health.observe)
-        return Changes(now_s, positions, self._presence.changes(now_s, working is None or bool(working.any())))
+        self._presence.review(now_s, hearing)
+        states, events = self._states.changes(now_s)
+        return Changes(now_s, positions, states, events)
 
     @property
     def due_s(self) -> float:
@@ -88,7 +98,7 @@ class Pipeline:
             backend=model.network.backend if model else "numba",
             backend_reason=model.network.reason if model else "geometry has no network to run",
             model_error=self._model_error,
-            tags_present=self._presence.present_count,
+            tags_present=self._states.present_count,
             anchors=self._anchor_health.statuses(),
         )
 
@@ -101,20 +111,21 @@ class Pipeline:
         self._links.add(slotted)
         self._locate(self._history.add(slotted), self._anchor_health.warm_up)
         self._history.forget(spare_slot)
-        spare_presence = Presence(
-            self._tags, self._history, self._zones, absent_after_s=1.0
-        )  # ours must tell nothing yet
-        spare_presence.changes(0.0, listening=False)
+        self._presence.warm_up()
+        self._states.warm_up()
 
     def close(self) -> None:
         if self._model:
             self._model.network.close()
 
     def _locate(self, window: Window, observe: Callable[[Window, Whereabouts, Tracks], None]) -> Positions:
+        window = self._links.paced(window)
         evidence = self._links.evidence(window.slots, window.time_s, self._anchor_health.trusted)
         believed = self._beliefs.update(window, evidence)
         fixes, sharp = self._geometry.locate(window, evidence, believed)
+        window, doubt_m2 = self._moves.notice(window, fixes)
         methods = self._apply_model(window, believed, fixes, sharp)
+        fixes[:, COVARIANCE] += doubt_m2
         tracks = self._tracker.update(window, fixes, believed, sharp)
         zones = self._zones.update(window, tracks, believed, sharp)
         observe(window, believed, tracks)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Dict, List
+from typing import Dict, List, Optional, Sequence
 
 import numpy as np
 
@@ -22,14 +22,17 @@ class TagSlots:
         self._listed_count = len(site.tags.by_id)
         self.capacity = self._listed_count + MAX_MATCHED_TAGS
         self.names: List[str] = [""] * self.capacity  # as published; empty for a free slot
+        self.ids: List[bytes] = [b""] * self.capacity
+        self.absent_after_s = np.full(self.capacity, np.nan)  # NaN where the tag's own interval decides
         self.height_m = np.full(self.capacity, site.tag_height_m)
         self.max_speed_m_s = np.ones(self.capacity)
-        self.turnover = np.zeros(self.capacity, np.int64)  # counts the changes of each slot's holder
+        self.turnover = np.zeros(self.capacity, np.int64)  # counts its admissions and releases, so it is odd while held
         self.refused_count = 0  # reports dropped for want of a slot
         self.used_count = 0  # no slot from this one on has ever been given out
         # A site that lists no tags takes all that a recording has, as if each were listed.
         self._forget_after_s = FORGET_AFTER_S if site.tags else math.inf
         self._next_expiry_s = -math.inf
+        self._started_s = math.inf
         self._slot_of: Dict[bytes, int] = {}
         self._free = list(reversed(range(self.capacity)))
         self._given_names = {tag.name.encode() for tag in site.tags if tag.name}
@@ -50,23 +53,41 @@ class TagSlots:
         slotted = SlottedReports.of(reports, np.array(slots, np.int64))
         return slotted.take(slotted.slot >= 0)
 
+    def slots_of(self, tag_ids: Sequence[bytes]) -> List[int]:
+        return [self._slot_of[tag_id] for tag_id in tag_ids if tag_id in self._slot_of]
+
+    def restore(self, tag_id: bytes) -> Optional[int]:
+        """A slot for a tag of an earlier run, if the site still takes it."""
+        if (
+            tag_id not in self._slot_of
+            and self._free
+            and self._site.tags.find(tag_id)
+            and tag_id not in self._given_names
+        ):
+            self._admit(tag_id)
+        return self._slot_of.get(tag_id)
+
     def expire(self, now_s: float, history: History) -> None:
         """Free the slots of matched tags that are long gone; or of all that are absent, if no slot is left."""
         if self._free and now_s < self._next_expiry_s:
             return
-        kept_s = self._site.positioning.absent_after_s
+        kept_s = self._site.positioning.usual_absent_after_s
         if self._free:
             kept_s += self._forget_after_s
-        heard_s = history.heard_s[self._listed_count :]
-        held = np.isfinite(heard_s)
-        gone = self._listed_count + np.flatnonzero(held & (heard_s < now_s - kept_s))
+        self._started_s = min(self._started_s, now_s)
+        matched = slice(self._listed_count, self.used_count)
+        heard_s = history.heard_s[matched]
+        heard_s = np.where(heard_s == -np.inf, self._started_s, heard_s)  # for those of an earlier run
+        held = self.turnover[matched] % 2 == 1
+        own_s = np.fmax(self.absent_after_s[matched], kept_s)
+        gone = self._listed_count + np.flatnonzero(held & (heard_s < now_s - own_s))
         for slot in gone.tolist():
             self._release(slot)
         history.forget(gone)
-        self._next_expiry_s = heard_s[np.isfinite(heard_s)].min(initial=now_s) + self._forget_after_s
+        self._next_expiry_s = max(heard_s[held].min(initial=now_s) + self._forget_after_s, now_s + 1)
 
     def _release(self, slot: int) -> None:
-        del self._slot_of[self.names[slot].encode()]
+        del self._slot_of[self.ids[slot]]
         self.names[slot] = ""
         self.turnover[slot] += 1
         self._free.append(slot)
@@ -77,5 +98,7 @@ class TagSlots:
         self.used_count = max(self.used_count, slot + 1)
         self.names[slot] = tag.name or tag_id.decode()
         self.turnover[slot] += 1
+        self.ids[slot] = tag_id
+        self.absent_after_s[slot] = tag.absent_after_s or self._site.positioning.absent_after_s or math.nan
         self.height_m[slot] = self._site.height_of_m(tag_id)
         self.max_speed_m_s[slot] = tag.max_speed_m_s

@@ -7,7 +7,7 @@ import numpy as np
 from blepos_edge.base.jit import formula, kernel
 from blepos_edge.data.reports import Reports
 
-# Specified: the model files were trained with these three, so they must not change.
+# Specified: the model files were trained with these three, so they must not change. The times are by a tag's own clock.
 LOST_S = 5.0  # After this long a silence the tag may be anywhere, so its filters and its track start afresh.
 RECENT_S = 2.5  # How long a measurement counts as current: two reports of a 1 Hz tag, and a margin.
 # RSSI is averaged as exp(dB / POWER_SCALE_DB), which is close to received power. Fades are deep and one-sided, so this
@@ -44,7 +44,10 @@ class Window(NamedTuple):
     rows: np.ndarray  # (reports,) the row of each report's tag
     slots: np.ndarray  # (tags,)
     time_s: np.ndarray  # (tags,) of the tag's newest report
-    elapsed_s: np.ndarray  # (tags,) since the tag's previous window; infinite if it is new to its slot
+    elapsed_s: (
+        np.ndarray
+    )  # (tags,) since the tag's previous window, by its own clock; infinite if it is new to its slot
+    pace: np.ndarray  # (tags,) the real seconds in one of that clock's; see `Links.paced`
 
 
 class History:
@@ -55,8 +58,9 @@ class History:
         self._row_of = np.full(slot_count, -1)  # scratch; all -1 between calls
 
     def add(self, reports: SlottedReports) -> Window:
-        """Take in one window's reports."""
-        return Window(reports, *_summarise(reports.slot, reports.time_s, self.heard_s, self._row_of))
+        """Take in one window's reports. Every tag's clock is the real one here."""
+        rows, slots, time_s, elapsed_s = _summarise(reports.slot, reports.time_s, self.heard_s, self._row_of)
+        return Window(reports, rows, slots, time_s, elapsed_s, pace=np.ones(len(slots)))
 
     def forget(self, slots: np.ndarray) -> None:
         """Have the next reports in these slots count as a new tag's."""
@@ -67,7 +71,7 @@ class History:
 def _summarise(
     slot_of_report: np.ndarray, report_s: np.ndarray, heard_s: np.ndarray, row_of: np.ndarray
 ) -> Tuple[np.ndarray, ...]:
-    """The fields of a Window after `reports`. Updates `heard_s`."""
+    """The fields of a Window from `rows` to `elapsed_s`. Updates `heard_s`."""
     rows = np.empty(len(slot_of_report), np.int64)
     slots = np.empty(len(slot_of_report), np.int64)
     time_s = np.empty(len(slot_of_report))

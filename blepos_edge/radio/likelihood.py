@@ -27,7 +27,7 @@ from blepos_edge.radio.model import AZIMUTH_SHARPNESS
 DEGREES_OF_FREEDOM = 2.0
 LOSS_ERROR_SHARE = 0.2  # The standard deviation of an obstacle's loss, as a share of it.
 BLOCKING_DB = 10.0  # Behind this loss, the direct ray is lost among the reflections.
-REFLECTED_SPREAD = 2.2  # The variance of such an angle, against that of one in plain sight.
+REFLECTED_SPREAD = 3.0  # The variance of such an angle, against that of one in plain sight.
 SCALE_POWER = 0.5  # Of an angle's 1 / s. In full it would draw tags into plain sight, as walls are only roughly known.
 SENSITIVITY_DBM = -92.0  # Where half of the packets are heard. It is above a data sheet's, since signals fade.
 SENSITIVITY_SCALE_DB = 2.5

@@ -5,17 +5,24 @@ from typing import NamedTuple, Optional
 
 import numpy as np
 
+LEAST_ABSENT_AFTER_S = 30.0  # for a tag whose own interval decides
+
 
 class Positioning(NamedTuple):
     model: Optional[Path] = None
     backend: str = "auto"
     window_ms: float = 100.0
-    absent_after_s: float = 30.0
+    absent_after_s: Optional[float] = None  # None: by each tag's own interval
     askew_after_s: float = 120.0
 
     @property
     def window_s(self) -> float:
         return self.window_ms / 1000
+
+    @property
+    def usual_absent_after_s(self) -> float:
+        """That of a quick tag with none of its own."""
+        return self.absent_after_s or LEAST_ABSENT_AFTER_S
 
 
 class Mqtt(NamedTuple):

@@ -1,7 +1,7 @@
 """The tags that a site lists, by id or by a pattern with *."""
 
 import re
-from typing import Iterator, List, NamedTuple, Optional, Sequence
+from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence
 
 from blepos_edge.data.reports import canonical_id
 from blepos_edge.site.patterns import to_regex
@@ -13,6 +13,8 @@ class Tag(NamedTuple):
     height_m: Optional[float] = None  # None: the site's tag_height_m
     max_speed_m_s: float = 1.5  # a brisk walk
     irk: Optional[bytes] = None  # the identity resolving key of a phone or watch; a secret
+    label: Optional[str] = None  # for people to read
+    absent_after_s: Optional[float] = None  # None: the site's
 
 
 class TagList:
@@ -36,6 +38,11 @@ class TagList:
             return self.by_id[tag_id]
         match = self._match(tag_id)
         return self._by_pattern[int(str(match.lastgroup)[len("entry") :])] if match else None
+
+    @property
+    def labels(self) -> Dict[str, str]:
+        """By the name under which each tag is published."""
+        return {tag.name or tag.id: tag.label for tag in self._tags if tag.label}
 
     def id_of(self, name_or_id: str) -> Optional[bytes]:
         """The id of the listed tag that a user calls this."""

@@ -21,6 +21,7 @@ class ZoneIndex(NamedTuple):
     corners_m: np.ndarray  # these two are their Outlines
     starts: np.ndarray
     floor: np.ndarray
+    has_obstacles: bool  # whether the site has walls or several floors
     size_rank: np.ndarray  # 0 for the smallest
     deepest_m: np.ndarray  # how far inside each a tag can be
     overlap: np.ndarray  # (zones, zones) mask
@@ -52,6 +53,7 @@ def index_zones(site: Site) -> ZoneIndex:
         corners_m=outlines.corners_m,
         starts=outlines.starts,
         floor=floors,
+        has_obstacles=bool(site.all_walls) or len(site.floors) > 1,
         size_rank=by_size.argsort(),
         deepest_m=np.array([_deepest_m(zone.outline_m) for zone in zones]),
         overlap=_overlap(site, floors, boxes_m),

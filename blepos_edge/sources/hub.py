@@ -6,7 +6,7 @@ from typing import Any, Dict, List, Type
 import numpy as np
 
 from blepos_edge.data.health import STARTING, WORKING, Drops, Finding, ReceiverHealth
-from blepos_edge.data.reports import Reports, join_reports
+from blepos_edge.data.reports import Hearing, Reports, join_reports
 from blepos_edge.site import Site
 from blepos_edge.sources.gate import Gate
 from blepos_edge.sources.listener import Listener
@@ -34,8 +34,8 @@ class Hub:
         self._gate = Gate(site)
         self._stale_count = 0
         self._site = site
-        self._known_states: List[str] = []  # those that `_working` was made from
-        self._working = np.zeros(len(site.anchors), bool)
+        self._known_states: List[str] = []  # those that `_hearing` was made from
+        self._hearing = Hearing(np.zeros(len(site.anchors), bool))
 
     def __enter__(self) -> "Hub":
         for source in self._sources:
@@ -65,20 +65,19 @@ class Hub:
             self.collect()
 
     @property
-    def working(self) -> np.ndarray:
-        """A mask of the anchors that can give reports: one of their receivers works, or one that hears their beacon."""
+    def hearing(self) -> Hearing:
+        """An anchor can give reports if one of its receivers works, or one that can hear its beacon."""
         states = self._states()
         if states != self._known_states:
-            self._known_states = states
-            self._working = np.zeros(len(self._site.anchors), bool)
             receivers = [listener.receiver for listeners in self._sources.values() for listener in listeners]
-            up = [receiver for receiver, state in zip(receivers, states) if state in WORKING]
-            anchor_ids = {receiver.anchor for receiver in up}
-            any_rider = any(receiver.tag for receiver in up)
-            self._working[:] = [
-                each.id in anchor_ids or (any_rider and bool(each.beacon)) for each in self._site.anchors
-            ]
-        return self._working
+            working = [receiver for receiver, state in zip(receivers, states) if state in WORKING]
+            anchor_ids = {receiver.anchor for receiver in working}
+            riders = {receiver.tag for receiver in working if receiver.tag}
+            anchors = [each.id in anchor_ids or bool(riders and each.beacon) for each in self._site.anchors]
+            deaf_tags = {receiver.tag.encode() for receiver in receivers if receiver.tag and receiver.tag not in riders}
+            self._known_states = states
+            self._hearing = Hearing(np.array(anchors), sorted(deaf_tags))
+        return self._hearing
 
     @property
     def read_gap_s(self) -> float:

@@ -25,7 +25,7 @@ function takeNews(news) {
   ({ health, trouble } = news);
   newsAt = now();
   for (const [name, age, x, y, accuracy, zone, level, inside] of news.tags) {
-    if (!tags.has(name)) tags.set(name, { name, trail: [], colour: PALETTE[tags.size % PALETTE.length] });
+    if (!tags.has(name)) tags.set(name, { name, label: Object.hasOwn(site.labels, name) ? site.labels[name] : name, trail: [], colour: PALETTE[tags.size % PALETTE.length] });
     const tag = tags.get(name);
     if (tag.level !== level) tag.trail = [];
     Object.assign(tag, { at: newsAt - age, x, y, accuracy: Math.max(accuracy, 0), zone, level, inside });
@@ -169,7 +169,7 @@ function drawTags() {
     paint(tag.inside ? colourOf(tag) : colours.floor, tag.name === chosen ? colours.ink : !tag.inside && colourOf(tag), 2);
   }
   for (const tag of detailed) {
-    const label = ageOf(tag) > STALE_S ? `${tag.name}, ${showAge(ageOf(tag))}` : tag.name;
+    const label = ageOf(tag) > STALE_S ? `${tag.label}, ${showAge(ageOf(tag))}` : tag.label;
     write(label, view.px(tag.x), view.py(tag.y) - 12, colours.ink);
   }
 }
@@ -190,14 +190,15 @@ function draw() {
 function fill(listId, entries) {
   const rows = $(listId).children;
   while (rows.length > entries.length) rows[rows.length - 1].remove();
-  entries.forEach(([name, detail, colour], index) => {
+  entries.forEach(([name, detail, colour, key], index) => {
     const row = rows[index] ?? $(listId).appendChild(document.createElement("li"));
     if (!row.firstChild) row.append(...["i", "b", "small"].map(kind => document.createElement(kind)));
     row.children[0].style.background = colour;
     [name, detail].forEach((text, at) => {
       if (row.children[at + 1].textContent !== text) row.children[at + 1].textContent = text;
     });
-    row.classList.toggle("chosen", listId === "tags" && name === chosen);
+    row.dataset.key = key ?? "";
+    row.classList.toggle("chosen", key === chosen);
   });
 }
 
@@ -206,12 +207,13 @@ function list() {
   for (const name of ["floor", "ink", "faint", "line", "zone", "good", "warn", "bad"]) colours[name] = style.getPropertyValue(`--${name}`);
   if (now() - newsAt > SERVER_SILENCE_S) trouble = "The map's server is down. Start it again with: blepos map";
   for (const tag of tags.values()) if (ageOf(tag) > FORGET_S) tags.delete(tag.name);
-  const found = [...tags.values()].filter(tag => `${tag.name}\n${tag.zone ?? ""}\n${tag.level ?? ""}`.toLowerCase().includes(wanted));
-  found.sort((a, b) => (found.length > MAX_LISTED && (b.name === chosen) - (a.name === chosen)) || (a.name < b.name ? -1 : 1));
+  const found = [...tags.values()].filter(tag => `${tag.name}\n${tag.label}\n${tag.zone ?? ""}\n${tag.level ?? ""}`.toLowerCase().includes(wanted));
+  found.sort((a, b) => (found.length > MAX_LISTED && (b.name === chosen) - (a.name === chosen)) || (a.label < b.label ? -1 : 1));
   fill("tags", found.slice(0, MAX_LISTED).map(tag => [
-    tag.name,
+    tag.label,
     [tag.inside ? tag.zone : "outside", tag.level, `${tag.x.toFixed(1)}, ${tag.y.toFixed(1)} \u00b1${tag.accuracy.toFixed(1)} m`, showAge(ageOf(tag))].filter(Boolean).join(" \u00b7 "),
     ageOf(tag) > STALE_S ? colours.faint : tag.colour,
+    tag.name,
   ]));
   fill("anchors", [...new Set([...anchorIds, ...Object.keys(health.anchors ?? {})])].map(id => {
     const { state, problem, rate } = anchorHealth(id) ?? {};
@@ -231,7 +233,7 @@ $("zoom-in").onclick = () => view.zoomStep(1);
 $("zoom-out").onclick = () => view.zoomStep(-1);
 $("search").oninput = list;
 $("tags").onclick = event => {
-  const tag = tags.get(event.target.closest("li")?.children[1].textContent);
+  const tag = tags.get(event.target.closest("li")?.dataset.key);
   if (tag && !view.fitted) view.centre(tag.x, tag.y);
   choose(tag?.name);
 };

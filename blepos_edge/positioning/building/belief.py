@@ -43,9 +43,10 @@ LOOKS_PER_S = 0.5
 SHARP_LOOKS_PER_S = 1.0  # with angles
 LONGEST_LOOK_S = 1.5
 JUMP_SHARE = 1e-6  # The trace that a search scatters.
+SLOW_JUMP_SHARE, SLOW_PACE = 0.003, 9.0  # The same for a tag with time to have been carried anywhere.
 POWER_CHANGE_SHARE = 0.005  # Of the belief, that takes a new power at each search.
 OUTSIDE_BITS = 2.5  # The evidence that each look must bring, for a tag to be outside.
-SHARP_OUTSIDE_BITS = 1.0  # Less with angles. It is RSSI that often fits "further off and louder" by chance.
+SHARP_OUTSIDE_BITS = 2.0  # Less with angles. It is RSSI that often fits "further off and louder" by chance.
 NEW_POWER_SD_DB = 12.0  # Of a new tag's power about the radio model's.
 USUAL_POWER_SD_DB = 7.0  # Of a known tag's about its usual one, as bodies and bags shadow it.
 POWER_SETTLE_S = 5.0
@@ -67,7 +68,9 @@ _ORDINARY_POWERS = _gaussian_powers(USUAL_POWER_SD_DB)
 
 _TAG_STATE = np.dtype(
     [
-        ("waited_s", float),  # since the last update
+        ("waited_s", float),  # since the last update; times are by the tag's own clock
+        ("pace", float),
+        ("settled", np.int64),  # whether every anchor had had its turn at the last update
         ("age_s", float),  # since the belief began
         ("search_in_s", float),
         ("link_count", np.int64),  # at the last update
@@ -145,7 +148,9 @@ class Beliefs:
         )
 
     def update(self, window: Window, evidence: Evidence) -> Whereabouts:
-        due_rows = _due_rows(window.slots, window.elapsed_s, evidence.starts, self._tags.states)
+        due_rows = _due_rows(
+            window.slots, window.elapsed_s, window.pace, evidence.starts, evidence.has_interval, self._tags.states
+        )
         if len(due_rows):
             radio = (self._calibration.rows, self.silence.table)
             _update(
@@ -177,7 +182,14 @@ def _highest(values: np.ndarray, count: int) -> np.ndarray:
 
 
 @kernel
-def _due_rows(slots: np.ndarray, elapsed_s: np.ndarray, link_starts: np.ndarray, states: np.ndarray) -> np.ndarray:
+def _due_rows(
+    slots: np.ndarray,
+    elapsed_s: np.ndarray,
+    pace: np.ndarray,
+    link_starts: np.ndarray,
+    has_interval: np.ndarray,
+    states: np.ndarray,
+) -> np.ndarray:
     """The rows whose belief wants an update. One that must begin again is left with no cells."""
     rows = np.empty(len(slots), np.int64)
     count = 0
@@ -186,15 +198,23 @@ def _due_rows(slots: np.ndarray, elapsed_s: np.ndarray, link_starts: np.ndarray,
         link_count = link_starts[row + 1] - link_starts[row]
         state.waited_s += elapsed_s[row]
         state.age_s += elapsed_s[row]
+        state.pace = pace[row]
         if math.isinf(elapsed_s[row]):  # another tag had this slot
             state.usual_db = 0.0
             state.usual_seen_s = 0.0
         if elapsed_s[row] > LOST_S:
             state.age_s = 0.0
+            state.settled = False
             state.cell_count = 0
-        elif state.age_s < UPDATE_EVERY_S and link_count > 1.4 * state.link_count:  # most had not yet had their turn
+        # Until every anchor has had its turn, the belief is only a first guess, and is made again from all that is
+        # heard.
+        settled = has_interval[row] and state.age_s >= (SETTLING_S if state.pace == 1 else UPDATE_EVERY_S)
+        is_due = state.cell_count == 0 or state.waited_s * state.pace >= UPDATE_EVERY_S
+        if not state.settled and (is_due or link_count > 1.4 * state.link_count):
             state.cell_count = 0
-        if state.cell_count == 0 or state.waited_s >= UPDATE_EVERY_S:
+            is_due = True
+        if is_due:
+            state.settled = settled
             state.link_count = link_count
             rows[count] = row
             count += 1
@@ -260,16 +280,17 @@ def _update(
             step_count = max(int(steps + 0.7), 1)
             for _ in range(step_count):
                 count = beams.move(beam, count, motion, min(steps / step_count, 1.0))
-        state.search_in_s -= elapsed_s
+        state.search_in_s -= elapsed_s * state.pace
         searching = is_new or state.search_in_s <= 0
         if searching:
             state.search_in_s = SEARCH_EVERY_S * (0.5 + slot % 8 / 8 if is_new else 1.0)  # so that tags take turns
+            jump_share = JUMP_SHARE + SLOW_JUMP_SHARE * min(elapsed_s, 1.0) * min((state.pace - 1) / SLOW_PACE, 1.0)
             beams.change_power(beam, count, _NEW_POWERS, POWER_CHANGE_SHARE)
             count = beams.scatter(
-                beam, count, cells.searched[_loudest(evidence, row)], motion.prior, _NEW_POWERS, JUMP_SHARE
+                beam, count, cells.searched[_loudest(evidence, row)], motion.prior, _NEW_POWERS, jump_share
             )
 
-        state.silent_share = silent_share(silence, evidence, row) if state.age_s >= SETTLING_S else 0.0
+        state.silent_share = silent_share(silence, evidence, row) if state.settled else 0.0
         heed_silence = state.silent_share > 0
         beams.weigh(beam, count, cells, anchors, silence, heed_silence, evidence, row, tags.height_m[slot])
         unsettled = 1 / (1 + state.usual_seen_s / POWER_SETTLE_S)
@@ -280,18 +301,19 @@ def _update(
         outside_bits = SHARP_OUTSIDE_BITS if sharp else OUTSIDE_BITS
         for column in range(count):
             cell_bits[column] = -outside_bits if beam.cells[column] >= cells.inside_count else 0.0
+        looks = (SHARP_LOOKS_PER_S if sharp else LOOKS_PER_S) * min(elapsed_s, LONGEST_LOOK_S)
         beams.believe(
             beam,
             count,
             power_bits,
             cell_bits,
-            (SHARP_LOOKS_PER_S if sharp else LOOKS_PER_S) * min(elapsed_s, LONGEST_LOOK_S),
+            looks,
         )
 
-        odds = CHANGE_ODDS if state.usual_seen_s > UPDATE_EVERY_S else 1.0  # a new tag holds nothing
+        odds = 1.0 if is_new and (state.settled or state.usual_seen_s < UPDATE_EVERY_S) else CHANGE_ODDS
         _decide(state, beam, count, cells, odds, labels, shares)
         _list_zones(state.floor, beam, count, cells, labels, shares, tags.zones[slot], tags.zone_shares[slot])
-        _learn_power(state, beam, count, cells.inside_count, 0.1 if is_new else min(elapsed_s, LONGEST_LOOK_S))
+        _learn_power(state, beam, count, cells.inside_count, min(elapsed_s, LONGEST_LOOK_S) if state.settled else 1e-3)
         if searching:
             faint = min(state.usual_db, state.power_db) < FAINT_DB
             state.doubt_m = _doubt_m(state, beam, count, cells, motion.prior, cell_bits) if faint else 0.0

@@ -3,12 +3,14 @@
 With that in a table, a tag's likelihood needs only the anchors that heard it. Their share is taken out again.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from blepos_edge.base.jit import entry_kernel, inner_kernel
 from blepos_edge.base.simd import single
+from blepos_edge.data.reports import RSSI
 from blepos_edge.positioning.links import MAX_LINKS, Evidence
 from blepos_edge.radio.calibration import Calibration
 from blepos_edge.radio.likelihood import SENSITIVITY_DBM, SENSITIVITY_SCALE_DB, silence_bits
@@ -59,12 +61,16 @@ class Silence:
 def silent_share(table: SilenceTable, evidence: Evidence, row: int) -> float:
     """The share of the anchors that are known not to have heard a tag.
 
-    Of a tag with all its links taken that cannot be known, since more may have heard it.
+    A tag with all its links taken may have been heard by more. They can pass for silent only if they were faint.
     """
     heard_count = 0
+    faintest_dbm = math.inf
     for link in range(evidence.starts[row], evidence.starts[row + 1]):
         heard_count += table.counted[evidence.anchor[link]]
-    if evidence.starts[row + 1] - evidence.starts[row] == MAX_LINKS or not table.counted_count:
+        if evidence.measured[link, RSSI] < faintest_dbm:
+            faintest_dbm = evidence.measured[link, RSSI]
+    overflowing = evidence.starts[row + 1] - evidence.starts[row] == MAX_LINKS and faintest_dbm > SENSITIVITY_DBM
+    if overflowing or not table.counted_count:
         return 0.0
     return 1 - heard_count / table.counted_count
 

@@ -14,7 +14,7 @@ MEAN_POWER, MEAN_SINE, MEAN_COSINE, MEAN_ELEVATION = range(4)
 
 
 class DenseWindow(NamedTuple):
-    """The fields of a Window, and two more."""
+    """The first fields of a Window, and two more."""
 
     reports: SlottedReports
     rows: np.ndarray
@@ -37,7 +37,7 @@ class DenseHistory:
         """Take in one window's reports."""
         window = self._history.add(reports)
         means, age_s = _tabulate(reports, window.rows, window.slots, window.time_s, window.elapsed_s, self._measured_s)
-        return DenseWindow(*window, means=means, age_s=age_s)
+        return DenseWindow(reports, window.rows, window.slots, window.time_s, window.elapsed_s, means, age_s)
 
 
 @kernel

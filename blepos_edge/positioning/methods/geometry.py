@@ -34,7 +34,7 @@ NAME = "geometry"
 MARGIN_M = 4.0  # A lattice reaches this far past the floor's box, unless the tag is believed to be outside.
 ELSEWHERE_BITS = -8.4  # The prior on the other side of the outline from where the tag is believed to be: 0.003.
 PULL_EXPONENT = 1.5  # Of the Student-t about the belief's place, which is how the anchors' silence enters a fix.
-PULL_SD = 1.3  # Its scale, in the belief's standard deviations, for a tag that nearly all anchors miss.
+PULL_SD = 1.5  # Its scale, in the belief's standard deviations, for a tag that nearly all anchors miss.
 
 # The lattice. benchmarks/interfaces.py shows what a larger one costs.
 TRACKING_SIDE, TRACKING_POINTS = 11, 128  # Points along a lattice that follows a tag; and in all, with the padding.
@@ -48,6 +48,9 @@ MAX_PASSES = 6
 
 # The measurements.
 PACKET_VARIANCE_SHARE = 0.7  # The variance from packet to packet, against the part that stays while the tag does.
+# An anchor's noise includes what unknown obstacles do. Where walls are entered, this share of its variance is left for
+# a ray in plain sight. That weighs the rays against each other; the fix as a whole is trusted no more than before.
+PLAIN_SIGHT_SHARE = 0.5
 LEAST_RSSI_COUNT = 1e-3  # Keeps a division finite.
 STALE_ANGLE_S = 0.7  # The age at which an angle has twice its variance, as the tag may have moved.
 
@@ -63,6 +66,7 @@ POWER_EXTRA_S = 1e-3  # Each later one counts for this more than its time, so th
 # noise of angles, but little of the shadowing in RSSI.
 ANGLE_ERROR_SHARE = 0.6
 RSSI_ERROR_SHARE = 0.82
+INDEPENDENT_ANCHORS = 12.0  # Neighbouring anchors share their shadows, so more than this many do not lessen that error.
 POSTERIOR_CORRELATION_S = 0.12
 LAG_SHARE = 0.5  # Of the time between a tag's windows, since receivers smooth their angles over packets.
 
@@ -90,6 +94,7 @@ class _Map(NamedTuple):
     losses_db: np.ndarray  # see `Calibration.losses_db`
     boxes_m: np.ndarray  # (floors, 2, 2)
     origin_m: np.ndarray
+    variance_share: float
 
 
 class _Search(NamedTuple):
@@ -113,21 +118,31 @@ class Geometry:
         boxes_m = np.array([[floor.outline_m.min(axis=0), floor.outline_m.max(axis=0)] for floor in site.floors])
         pixels = cells.pixels
         corner_m = pixels.origin_m - pixels.cell_m / 2 - origin_m
-        self._map = _Map(cells.of_pixel, corner_m, pixels.cell_m, cells.size_m, losses_db, boxes_m - origin_m, origin_m)
+        self._map = _Map(
+            cells.of_pixel,
+            corner_m,
+            pixels.cell_m,
+            cells.size_m,
+            losses_db,
+            boxes_m - origin_m,
+            origin_m,
+            PLAIN_SIGHT_SHARE if site.all_walls else 1.0,
+        )
         self._lattice = Lattice.empty()
         self._states = np.zeros(tags.capacity, _TAG_STATE)
 
     def locate(self, window: Window, evidence: Evidence, believed: Whereabouts) -> Tuple[np.ndarray, np.ndarray]:
         """A fix for each tag of the window, and whether it is sharp: made from enough angles to tell rooms apart."""
-        tags = _Tags(window.slots, window.elapsed_s, self._tags.height_m, self._states)
+        tags = _Tags(window.slots, window.elapsed_s, window.pace, self._tags.height_m, self._states)
         radio = (self._calibration.rows, self._calibration.obstacles)
         variance = variances(evidence, self._calibration.rows)
         return _locate(tags, evidence, variance, believed, self._map, *radio, self._lattice)
 
 
 class _Tags(NamedTuple):
-    slots: np.ndarray  # these two are by row, and the others by slot
+    slots: np.ndarray  # these three are by row, and the others by slot
     elapsed_s: np.ndarray
+    pace: np.ndarray
     height_m: np.ndarray
     states: np.ndarray
 
@@ -144,6 +159,7 @@ def _locate(
     lattice: Lattice,
 ) -> Tuple[np.ndarray, np.ndarray]:
     """Updates the states of the window's tags."""
+    variance *= single(site.variance_share)
     fixes = np.zeros((len(tags.slots), FIX_COLUMNS))
     sharp = np.empty(len(tags.slots), np.bool_)
     for row in range(len(tags.slots)):
@@ -156,8 +172,9 @@ def _locate(
         azimuths = azimuth_count(evidence, row)
         sharp[row] = azimuths >= SHARP_AZIMUTHS
 
-        # The anchors that hear a tag are those that fading favours, so where many are silent the belief knows better.
-        power_db = state.power_db + believed.silent_share[row] * (believed.power_db[row] - state.power_db)
+        # The anchors of a fix are those that fading favours. The more that it leaves out, the better the belief knows.
+        left_out = 1 - (1 - believed.silent_share[row]) * (end - first) / (evidence.starts[row + 1] - first)
+        power_db = state.power_db + left_out * (believed.power_db[row] - state.power_db)
         heard = Heard(
             evidence.anchor[first:end],
             evidence.measured[first:end],
@@ -172,9 +189,9 @@ def _locate(
             z_m=obstacles.levels_m[believed.floor[row]] + tags.height_m[tags.slots[row]],
             x_m=believed.place_m[row, 0],
             y_m=believed.place_m[row, 1],
-            pull_per_m2=0.0 if azimuths else (believed.silent_share[row] / (PULL_SD * believed.sd_m[row])) ** 2,
+            pull_per_m2=0.0 if azimuths else (left_out / (PULL_SD * believed.sd_m[row])) ** 2,
         )
-        state.search_in_s -= elapsed_s
+        state.search_in_s -= elapsed_s * tags.pace[row]
         searching = state.search_in_s <= 0 or elapsed_s > LOST_S or state.floor != search.floor
         if searching:
             state.search_in_s = SEARCH_EVERY_S
@@ -185,12 +202,13 @@ def _locate(
         if search.inside:
             _learn_power(state, power_db + moments.power_residual_db - state.power_db, elapsed_s)
 
-        error_share = _error_share(azimuths)
+        error_share = _error_share(azimuths) * math.sqrt(max((end - first) / INDEPENDENT_ANCHORS, 1.0))
+        scale = error_share**2 / site.variance_share
         fixes[row, X] = site.origin_m[0] + moments.x_m
         fixes[row, Y] = site.origin_m[1] + moments.y_m
-        fixes[row, VAR_X] = moments.var_x * error_share**2
-        fixes[row, COV_XY] = moments.cov_xy * error_share**2
-        fixes[row, VAR_Y] = moments.var_y * error_share**2
+        fixes[row, VAR_X] = moments.var_x * scale
+        fixes[row, COV_XY] = moments.cov_xy * scale
+        fixes[row, VAR_Y] = moments.var_y * scale
         fixes[row, CORRELATION_S] = POSTERIOR_CORRELATION_S / error_share**2  # so R does not depend on the share
         fixes[row, LAG_S] = LAG_SHARE * min(elapsed_s, LONGEST_FIX_S)
     return fixes, sharp

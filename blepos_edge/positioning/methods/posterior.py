@@ -28,9 +28,7 @@ from blepos_edge.radio.model import predict_angles, predict_rssi
 from blepos_edge.radio.obstacles import Obstacles, X, Y, look_up_loss, obstruct
 
 MOST_POINTS = 256
-MOST_ANCHORS = 20  # a limit on time; the loudest take part
-# Tuned (benchmarks/accuracy.py): neighbouring anchors share their shadows, so more than this many tell no more.
-INDEPENDENT_ANCHORS = 12.0
+MOST_ANCHORS = 48  # a limit on time; the loudest take part
 
 
 class Heard(NamedTuple):
@@ -134,9 +132,6 @@ def posterior(heard: Heard, anchors: np.ndarray, obstacles: Obstacles, lattice: 
         for point in range(count):
             own_misfit = misfit(own_residual_db[point] - shift_db[point], own_weight[point])
             bits[point] += single(0.5) * log2(own_weight[point]) - exponent * log2(own_misfit)
-    looks = single(min(INDEPENDENT_ANCHORS / len(heard.anchor), 1.0))
-    for point in range(count):
-        bits[point] *= looks
     return _moments(places, bits, weighted_db, count)
 
 

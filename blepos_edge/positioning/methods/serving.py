@@ -12,7 +12,7 @@ from blepos_edge.positioning.fixes import FIX_COLUMNS, PLACE
 from blepos_edge.positioning.methods.method import LearnedMethod
 from blepos_edge.positioning.methods.registry import LEARNED_METHODS
 from blepos_edge.positioning.slots import TagSlots
-from blepos_edge.positioning.window import Window
+from blepos_edge.positioning.window import LOST_S, Window
 from blepos_edge.radio.calibration import Calibration
 from blepos_edge.site import Site
 
@@ -37,6 +37,7 @@ class ServingModel:
         # The height that tags must be brought to; None if they are all there, or if the model does not say.
         self._height_m = None if site.tag_heights_m == [card.tag_height_m] else card.tag_height_m
         self._knows_every_anchor = (self._model_anchor >= 0).all()
+        self._own_s = np.zeros(tags.capacity)  # each tag's own clock, at its newest report
         self._history = DenseHistory(tags.capacity, len(card.anchors))
         self.network = Network(model, site.positioning.backend)
 
@@ -58,7 +59,7 @@ class ServingModel:
     def _as_in_training(
         self, window: Window, places_m: np.ndarray, floor: np.ndarray
     ) -> Tuple[np.ndarray, DenseWindow]:
-        """The window with the model's anchors and height, and the row of the given window that each of its rows is."""
+        """The window as the model knows them, and the row of the given window that each of its rows is."""
         reports = window.reports
         rows = window.rows
         if self._height_m is not None:  # the correction varies slowly, so geometry's places are near enough
@@ -67,17 +68,24 @@ class ServingModel:
                 reports.anchor, places_m[rows], floor[rows], from_m, self._height_m
             )
             reports = reports._replace(measured=reports.measured + correction)
-        reports = reports._replace(anchor=self._model_anchor[reports.anchor])
+        reports = reports._replace(anchor=self._model_anchor[reports.anchor], time_s=self._own_times_s(window))
         if not self._knows_every_anchor:
             known = reports.anchor >= 0
             reports = reports.take(known)
             rows = rows[known]
 
-        self._history.forget(window.slots[np.isinf(window.elapsed_s)])
+        self._history.forget(window.slots[window.elapsed_s > LOST_S])
         own = self._history.add(reports)
         given_rows = np.empty(len(own.slots), np.int64)
         given_rows[own.rows] = rows
         return given_rows, own
+
+    def _own_times_s(self, window: Window) -> np.ndarray:
+        """Each report's time by its tag's own clock."""
+        is_lost = window.elapsed_s > LOST_S
+        self._own_s[window.slots] = own_s = np.where(is_lost, 0.0, self._own_s[window.slots] + window.elapsed_s)
+        rows = window.rows
+        return own_s[rows] + (window.reports.time_s - window.time_s[rows]) / window.pace[rows]
 
 
 def _try_out(model: Model, method: LearnedMethod) -> None:

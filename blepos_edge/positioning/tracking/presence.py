@@ -1,105 +1,93 @@
-"""Whether each tag is present, and in which zone: the state that is published when it changes."""
+"""Whether each tag is present.
+
+A tag is absent only once the receivers that last heard it have listened for its time-out on end. By default that is
+several of the tag's own intervals.
+"""
 
 import math
-from typing import Dict, NamedTuple, Optional, Tuple
+from typing import NamedTuple, Sequence
 
 import numpy as np
 
 from blepos_edge.base.jit import entry_kernel
-from blepos_edge.data.positions import State
+from blepos_edge.data.reports import Hearing
+from blepos_edge.positioning.links import Links, LinkTable, listening_since_s
 from blepos_edge.positioning.slots import TagSlots
-from blepos_edge.positioning.tracking.zones import Zones
 from blepos_edge.positioning.window import History
-from blepos_edge.site import NOWHERE
+from blepos_edge.site.settings import LEAST_ABSENT_AFTER_S
 
 ABSENT, PRESENT, UNKNOWN = range(3)
-_AS_PUBLISHED = (False, True, None)
-_PRESENCE, _ZONE, _FLOOR, _TURNOVER = range(4)  # the columns of `_Slots.told`
+AS_PUBLISHED = (False, True, None)
+
+# Specified in docs/mqtt.md. A lone receiver that misses a fifth of the packets misses four in a row once in 600.
+ABSENT_AFTER_INTERVALS = 4.5
+UNMEASURED_ABSENT_AFTER_S = 150.0  # for a tag that has been heard once, and may speak once a minute
 
 
 class _Slots(NamedTuple):
-    """A row for each slot. All but the last are the arrays of the history, the zones and the slots themselves."""
+    """A row for each slot."""
 
-    heard_s: np.ndarray
-    zone: np.ndarray
-    floor: np.ndarray
-    turnover: np.ndarray
-    told: np.ndarray  # (slots, 4), as last returned
+    heard_s: np.ndarray  # of the history
+    absent_after_s: np.ndarray  # of the slots
+    carried_since_s: np.ndarray  # since when the receiver on the tag has worked; -inf if it has none
+    presence: np.ndarray
 
 
 class Presence:
-    """A tag is absent only once receivers have listened for `absent_after_s` on end without hearing it."""
-
-    def __init__(self, tags: TagSlots, history: History, zones: Zones, absent_after_s: float) -> None:
+    def __init__(self, tags: TagSlots, history: History, links: Links, anchor_count: int) -> None:
         self._tags = tags
-        self._zone_names = zones.names
-        self._floor_names = zones.floor_names
-        self._absent_after_s = absent_after_s
-        self._slots = _Slots(
-            history.heard_s, zones.of_slot, zones.floor_of_slot, tags.turnover, told=np.full((tags.capacity, 4), -1)
-        )
-        self._told_names = [""] * tags.capacity
-        self._listening_since_s = math.inf
-        self.due_s = math.inf  # when silence alone will next change a state, if the receivers go on listening
+        self._links = links
+        self.of_slot = np.full(tags.capacity, UNKNOWN)
+        self._slots = _Slots(history.heard_s, tags.absent_after_s, np.full(tags.capacity, -np.inf), self.of_slot)
+        self._working_since_s = np.full(anchor_count, np.inf)
+        self._deaf_slots: Sequence[int] = ()
+        self.due_s = math.inf  # when silence alone will next change something, if the receivers go on listening
 
-    @property
-    def present_count(self) -> int:
-        return int(np.count_nonzero(self._slots.told[:, _PRESENCE] == PRESENT))
+    def review(self, now_s: float, hearing: Hearing) -> None:
+        """Bring `of_slot` up to date."""
+        if hearing.deaf_tags or self._deaf_slots:
+            self._slots.carried_since_s[list(self._deaf_slots)] = now_s
+            self._deaf_slots = self._tags.slots_of(hearing.deaf_tags)
+            self._slots.carried_since_s[list(self._deaf_slots)] = math.inf
+        tables = (self._slots, self._links.table, hearing.anchors, self._working_since_s)
+        self.due_s = _review(now_s, self._tags.used_count, *tables)
 
-    def changes(self, now_s: float, listening: bool) -> Dict[str, Optional[State]]:
-        """The states that differ from the last call's, by tag name; None for a tag that has been forgotten.
-
-        listening: whether any receiver works.
-        """
-        self._listening_since_s = min(self._listening_since_s, now_s) if listening else math.inf
-        oldest_s = now_s - self._absent_after_s
-        changed, silent_since_s = _review(self._slots, self._tags.used_count, oldest_s, self._listening_since_s)
-        self.due_s = silent_since_s + self._absent_after_s
-
-        changes: Dict[str, Optional[State]] = {}
-        for slot in changed.tolist():
-            name = self._tags.names[slot]
-            earlier_name = self._told_names[slot]
-            if earlier_name and earlier_name != name:
-                changes.setdefault(earlier_name, None)
-            if name:
-                presence, zone, floor, _ = self._slots.told[slot].tolist()
-                changes[name] = State(_AS_PUBLISHED[presence], self._zone_names[zone], self._floor_names[floor])
-            self._told_names[slot] = name
-        return changes
+    def warm_up(self) -> None:
+        spare = self._working_since_s.copy()
+        _review(0.0, 0, self._slots, self._links.table, np.ones(len(spare), bool), spare)
 
 
 @entry_kernel
-def _review(slots: _Slots, count: int, oldest_s: float, listening_since_s: float) -> Tuple[np.ndarray, float]:
-    """Bring `told` up to date for the first `count` slots. A tag that was heard before `oldest_s` is not present.
+def _review(
+    now_s: float, count: int, slots: _Slots, links: LinkTable, working: np.ndarray, working_since_s: np.ndarray
+) -> float:
+    """For the first `count` slots. Updates `working_since_s` of each anchor too. Returns `due_s`."""
+    any_since_s = math.inf
+    all_since_s = -math.inf
+    for anchor in range(len(working)):
+        working_since_s[anchor] = min(working_since_s[anchor], now_s) if working[anchor] else math.inf
+        any_since_s = min(any_since_s, working_since_s[anchor])
+        all_since_s = max(all_since_s, working_since_s[anchor])
 
-    Returns the slots that changed, and since when the tag that will next become absent has been missed.
-    """
-    changed = np.empty(count, np.int64)
-    changed_count = 0
-    silent_since_s = math.inf
+    due_s = math.inf
     for slot in range(count):
-        if slots.heard_s[slot] >= oldest_s:
-            presence = UNKNOWN if math.isinf(listening_since_s) else PRESENT
-            silent_since_s = min(silent_since_s, slots.heard_s[slot])
-        elif listening_since_s < oldest_s:
-            presence = ABSENT
+        since_s = any_since_s
+        if all_since_s > max(any_since_s, slots.heard_s[slot]):  # only then do the tag's own receivers matter
+            since_s = listening_since_s(links, slot, working_since_s, any_since_s)
+        since_s = max(since_s, slots.carried_since_s[slot])
+
+        limit_s = slots.absent_after_s[slot]
+        if math.isnan(limit_s):
+            interval_s = links.slowest_s[slot] if links.holder[slot] == links.turnover[slot] else 0.0
+            limit_s = max(ABSENT_AFTER_INTERVALS * interval_s, LEAST_ABSENT_AFTER_S)
+            if math.isnan(interval_s):
+                limit_s = UNMEASURED_ABSENT_AFTER_S
+        if slots.heard_s[slot] >= now_s - limit_s:
+            slots.presence[slot] = UNKNOWN if math.isinf(since_s) else PRESENT
+            due_s = min(due_s, slots.heard_s[slot] + limit_s)
+        elif since_s < now_s - limit_s:
+            slots.presence[slot] = ABSENT
         else:
-            presence = UNKNOWN
-            silent_since_s = min(silent_since_s, listening_since_s)
-        zone = slots.zone[slot] if presence == PRESENT else NOWHERE
-        floor = slots.floor[slot] if presence == PRESENT else NOWHERE
-        told = slots.told[slot]
-        if (presence, zone, floor, slots.turnover[slot]) != (
-            told[_PRESENCE],
-            told[_ZONE],
-            told[_FLOOR],
-            told[_TURNOVER],
-        ):
-            slots.told[slot, _FLOOR] = floor
-            slots.told[slot, _PRESENCE] = presence
-            slots.told[slot, _ZONE] = zone
-            slots.told[slot, _TURNOVER] = slots.turnover[slot]
-            changed[changed_count] = slot
-            changed_count += 1
-    return changed[:changed_count], silent_since_s
+            slots.presence[slot] = UNKNOWN
+            due_s = min(due_s, since_s + limit_s)
+    return due_s

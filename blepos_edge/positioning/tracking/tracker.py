@@ -5,7 +5,7 @@ from typing import NamedTuple, Tuple
 
 import numpy as np
 
-from blepos_edge.base.jit import entry_kernel
+from blepos_edge.base.jit import entry_kernel, inner_kernel
 from blepos_edge.positioning.building.belief import Whereabouts
 from blepos_edge.positioning.fixes import COV_XY, LAG_S, VAR_X, VAR_Y
 from blepos_edge.positioning.slots import TagSlots
@@ -24,6 +24,10 @@ VELOCITY_S = 0.7  # Specified in docs/mqtt.md: the time over which the published
 SPEED_SHARE = 0.4  # The standard deviation of each component of velocity, as a share of the tag's top speed.
 LAG_UNCERTAINTY = 4.0  # Receivers smooth by unknown amounts, so the true lag may be this many times a fix's.
 
+# The reports of one packet may straddle two windows. The second's fix has them all, so the step is then taken again.
+STRADDLING_S = 0.05  # Physical: receivers report one packet within this real time of each other.
+WHOLE_PACKET_S = 0.4  # Only after a step this long does it matter.
+
 SHORTEST_STEP_S = 1e-3  # keeps divisions by dt finite
 
 
@@ -36,15 +40,26 @@ class Tracks(NamedTuple):
     accuracy_m: np.ndarray
 
 
-class _Estimates(NamedTuple):
+class _Filters(NamedTuple):
     """A row for each slot."""
 
     x: np.ndarray  # (slots, modes, 4)
     p: np.ndarray  # (slots, modes, 4, 4)
     moving: np.ndarray  # the probability of the moving mode
     place_m: np.ndarray  # (slots, 2), the modes' weighted mean after the last fix
-    velocity_m_s: np.ndarray  # (slots, 2), as last published
+    velocity_m_s: np.ndarray  # (slots, 2), as last published, but by the tag's own clock
+
+    @classmethod
+    def empty(cls, count: int) -> "_Filters":
+        return cls(*(np.zeros((count, *shape)) for shape in ((2, 4), (2, 4, 4), (), (2,), (2,))))
+
+
+class _Steps(NamedTuple):
+    slots: np.ndarray  # these three are by row, and the others by slot
+    elapsed_s: np.ndarray
+    pace: np.ndarray
     max_speed_m_s: np.ndarray
+    last_step_s: np.ndarray
 
 
 class _Bounds(NamedTuple):
@@ -59,28 +74,26 @@ class Tracker:
         outlines = Outlines.of([floor.outline_m for floor in site.floors])
         widest_m = math.hypot(*np.ptp(site.box_m, axis=0)) + OUTSIDE_REACH_M
         self._bounds = _Bounds(*outlines, site.box_m[0], widest_m)
-        self._estimates = _Estimates(
-            x=np.zeros((tags.capacity, 2, 4)),
-            p=np.zeros((tags.capacity, 2, 4, 4)),
-            moving=np.zeros(tags.capacity),
-            place_m=np.zeros((tags.capacity, 2)),
-            velocity_m_s=np.zeros((tags.capacity, 2)),
-            max_speed_m_s=tags.max_speed_m_s,
-        )
+        self._tags = tags
+        self._filters = _Filters.empty(tags.capacity)
+        self._before_step = _Filters.empty(tags.capacity)
+        self._step_s = np.zeros(
+            (tags.capacity, 2)
+        )  # the length and the lag of each tag's last step, if it may be redone
 
     def update(self, window: Window, fixes: np.ndarray, believed: Whereabouts, sharp: np.ndarray) -> Tracks:
         """sharp: for each tag, whether its fix knows its place better than the belief does."""
-        place_m, velocity_m_s, covariance_m2 = _track(window.slots, window.elapsed_s, fixes, self._estimates)
+        steps = _Steps(window.slots, window.elapsed_s, window.pace, self._tags.max_speed_m_s, self._step_s)
+        place_m, velocity_m_s, covariance_m2 = _track(steps, fixes, self._filters, self._before_step)
         return Tracks(
             place_m, velocity_m_s, covariance_m2, _keep_inside(place_m, covariance_m2, believed, sharp, self._bounds)
         )
 
 
 @entry_kernel
-def _track(
-    slots: np.ndarray, elapsed_s: np.ndarray, fixes: np.ndarray, estimates: _Estimates
-) -> Tuple[np.ndarray, ...]:
+def _track(steps: _Steps, fixes: np.ndarray, estimates: _Filters, before_step: _Filters) -> Tuple[np.ndarray, ...]:
     """The first three fields of Tracks, before they are kept inside. Updates the estimates of the window's tags."""
+    slots, elapsed_s, pace, max_speed_m_s, last_step_s = steps
     place_m = np.empty((len(slots), 2))
     velocity_m_s = np.empty((len(slots), 2))
     covariance_m2 = np.empty((len(slots), 2, 2))
@@ -90,7 +103,18 @@ def _track(
         x = estimates.x[slot]
         p = estimates.p[slot]
         dt = max(elapsed_s[row], SHORTEST_STEP_S)
-        speed_sd_m_s = SPEED_SHARE * estimates.max_speed_m_s[slot]
+        if dt * pace[row] < STRADDLING_S and last_step_s[slot, 0]:
+            dt += last_step_s[slot, 0]
+            fix[LAG_S] = last_step_s[slot, 1]
+            last_step_s[slot, 0] = 0.0
+            _copy(before_step, estimates, slot)
+        elif dt > WHOLE_PACKET_S:
+            last_step_s[slot, 0] = dt
+            last_step_s[slot, 1] = fix[LAG_S]
+            _copy(estimates, before_step, slot)
+        else:
+            last_step_s[slot, 0] = 0.0
+        speed_sd_m_s = SPEED_SHARE * max_speed_m_s[slot]
         if dt > LOST_S:
             moving = start(x, p, fix, speed_sd_m_s)
         else:
@@ -105,9 +129,9 @@ def _track(
             slope_m_s = (combined_m - estimates.place_m[slot, axis]) / dt
             smoothed_m_s = estimates.velocity_m_s[slot, axis]
             smoothed_m_s -= math.expm1(-dt / VELOCITY_S) * (slope_m_s - smoothed_m_s)
-            velocity_m_s[row, axis] = 0.0 if dt > LOST_S else smoothed_m_s
             estimates.place_m[slot, axis] = combined_m
-            estimates.velocity_m_s[slot, axis] = velocity_m_s[row, axis]
+            estimates.velocity_m_s[slot, axis] = 0.0 if dt > LOST_S else smoothed_m_s
+            velocity_m_s[row, axis] = estimates.velocity_m_s[slot, axis] / pace[row]
 
         # P shrinks as fixes add up, but a reflection's bias stays. So the covariance to publish is the fix's.
         lag_m = LAG_UNCERTAINTY * fix[LAG_S] * moving * speed_sd_m_s
@@ -116,6 +140,18 @@ def _track(
         covariance_m2[row, 1, 0] = fix[COV_XY]
         covariance_m2[row, 1, 1] = fix[VAR_Y] + lag_m**2 / 2
     return place_m, velocity_m_s, covariance_m2
+
+
+@inner_kernel
+def _copy(source: _Filters, target: _Filters, slot: int) -> None:
+    target.moving[slot] = source.moving[slot]
+    for first in range(2):
+        target.place_m[slot, first] = source.place_m[slot, first]
+        target.velocity_m_s[slot, first] = source.velocity_m_s[slot, first]
+        for second in range(4):
+            target.x[slot, first, second] = source.x[slot, first, second]
+            for third in range(4):
+                target.p[slot, first, second, third] = source.p[slot, first, second, third]
 
 
 @entry_kernel

@@ -26,14 +26,35 @@ from blepos_edge.site.zone_index import ZoneIndex, candidates_at, depth_in_m, in
 
 MAX_ZONES = 16  # that one tag is in or is entering; the smallest are kept
 
-# These are tuned with benchmarks/accuracy.py. The slack is a share of accuracy_m: a wide one for a tag that
-# lies still, and a narrow one for a tag that walks.
-STILL_M_S, STILL_SLACK_SHARE = 0.25, 0.55
-WALKING_M_S, WALKING_SLACK_SHARE = 0.6, 0.18
+# These are tuned with benchmarks/accuracy.py and benchmarks/rates.py. Times are by the tag's own clock.
+# The slack is a share of accuracy_m: a wide one for a tag that lies still, and a narrow one for a tag that travels.
+STILL_SLACK_SHARE = 0.55
+WALKING_SLACK_SHARE = 0.18
+STILL_M_S, WALKING_M_S = 0.25, 0.6
+# A speed from moment to moment is mostly noise. What shows travel beyond doubt is a displacement, which is the gap
+# between a quick and a slow mean of the place. It must be large, and larger than the jitter about the quick one.
+TRAVELLING_SLACK_SHARE = 0.015
+QUICK_MEAN_S, SLOW_MEAN_S = 1.5, 8.0
+TRAVEL_M = 0.62
+TRAVEL_JITTERS = 8.0
 THRESHOLD_S = 0.25  # How long a change takes at twice the slack.
-TAKING_SHARE = 0.45  # Of the belief, with which it can put a tag in a zone.
-KEEPING_SHARE = 0.3  # With which it keeps one there.
+TAKING_SHARE = 0.35  # Of the belief, with which it can put a tag in a zone.
+KEEPING_SHARE = 0.3  # With which it keeps one there,
+KEEPING_TRAVELLER_SHARE = 0.9  # and one that travels.
+PROBATION_S = 2.5  # After a restart, a tag's first positions take it across no border that is within their radius.
 
+_TAG_STATE = np.dtype(
+    [
+        ("border_count", np.int64),
+        ("restored", np.int64),  # whether its borders are from an earlier run, and it has not been heard since
+        ("probation_s", float),  # that is left
+        ("quick_x_m", float),
+        ("quick_y_m", float),
+        ("slow_x_m", float),
+        ("slow_y_m", float),
+        ("jitter_m2", float),
+    ]
+)
 _BORDER = np.dtype(
     [
         ("zone", np.int64),
@@ -48,9 +69,11 @@ class _Memory(NamedTuple):
     """A row for each slot."""
 
     borders: np.ndarray  # (slots, MAX_ZONES): the zones that a tag is in, and those that it may be entering
-    border_count: np.ndarray
+    states: np.ndarray
     zone: np.ndarray  # the smallest that it is in
     floor: np.ndarray
+    change_count: np.ndarray
+    last_place_m: np.ndarray
 
 
 class Zones:
@@ -59,20 +82,60 @@ class Zones:
         self.floor_names = [*(floor.name for floor in site.floors), None]
         self.of_slot = np.full(slot_count, NOWHERE)
         self.floor_of_slot = np.full(slot_count, NOWHERE)
+        self.change_count = np.zeros(slot_count, np.int64)  # of each slot's zones and floor
+        self.last_place_m = np.zeros((slot_count, 3))  # x, y and the radius
+        self._site = site
         self._index = index_zones(site)
-        borders = np.zeros((slot_count, min(len(site.zones), MAX_ZONES)), _BORDER)
-        self._memory = _Memory(borders, np.zeros(slot_count, np.int64), self.of_slot, self.floor_of_slot)
+        self._borders = np.zeros((slot_count, min(len(site.zones), MAX_ZONES)), _BORDER)
+        self._states = np.zeros(slot_count, _TAG_STATE)
+        self._memory = _Memory(
+            self._borders, self._states, self.of_slot, self.floor_of_slot, self.change_count, self.last_place_m
+        )
 
     def update(self, window: Window, tracks: Tracks, believed: Whereabouts, sharp: np.ndarray) -> np.ndarray:
         """The smallest zone that each tag of the window is in."""
         _follow(window.slots, window.elapsed_s, tracks, believed, sharp, self._index, self._memory)
         return self.of_slot[window.slots]
 
+    def names_of(self, slot: int) -> List[str]:
+        """Every zone that a tag is in, from the smallest up."""
+        borders = self._borders[slot, : self._states["border_count"][slot]].tolist()
+        zones = sorted((zone for zone, is_in, *_ in borders if is_in), key=self._index.size_rank.__getitem__)
+        return [self._site.zones[zone].name for zone in zones]
+
+    def restore(self, slot: int, floor: int, zones: List[int]) -> None:
+        """Put a tag where an earlier run had it. zones: from the smallest up."""
+        zones = zones[: self._borders.shape[1]]
+        self._borders[slot, : len(zones)] = [(zone, True, 0.0, 0.0) for zone in zones] or 0
+        self._states["border_count"][slot] = len(zones)
+        self._states["restored"][slot] = True
+        self.of_slot[slot] = zones[0] if zones else NOWHERE
+        self.floor_of_slot[slot] = floor
+
 
 @inner_kernel
-def _slack_m(accuracy_m: float, speed_m_s: float) -> float:
+def _travel(state: Any, x_m: float, y_m: float, elapsed_s: float) -> float:
+    """From 0 to 1: how surely a tag is on its way somewhere. Updates the means of its place."""
+    quick_gain = 1.0 if elapsed_s > LOST_S else -math.expm1(-elapsed_s / QUICK_MEAN_S)
+    slow_gain = 1.0 if elapsed_s > LOST_S else -math.expm1(-elapsed_s / SLOW_MEAN_S)
+    state.quick_x_m += quick_gain * (x_m - state.quick_x_m)
+    state.quick_y_m += quick_gain * (y_m - state.quick_y_m)
+    state.slow_x_m += slow_gain * (x_m - state.slow_x_m)
+    state.slow_y_m += slow_gain * (y_m - state.slow_y_m)
+    along_x_m = state.quick_x_m - state.slow_x_m
+    along_y_m = state.quick_y_m - state.slow_y_m
+    displacement_m = math.hypot(along_x_m, along_y_m) + 1e-9
+    across_m = ((x_m - state.quick_x_m) * along_y_m - (y_m - state.quick_y_m) * along_x_m) / displacement_m
+    state.jitter_m2 += slow_gain * (across_m**2 - state.jitter_m2)
+    needed_m = max(TRAVEL_M, TRAVEL_JITTERS * math.sqrt(state.jitter_m2))
+    return min(max(3 * (displacement_m / needed_m - 1), 0.0), 1.0)
+
+
+@inner_kernel
+def _slack_m(accuracy_m: float, speed_m_s: float, travel: float) -> float:
     walking = min(max((speed_m_s - STILL_M_S) / (WALKING_M_S - STILL_M_S), 0.0), 1.0)
-    return accuracy_m * (STILL_SLACK_SHARE + walking * (WALKING_SLACK_SHARE - STILL_SLACK_SHARE))
+    share = STILL_SLACK_SHARE + walking * (WALKING_SLACK_SHARE - STILL_SLACK_SHARE)
+    return accuracy_m * (share + travel * (TRAVELLING_SLACK_SHARE - share))
 
 
 @entry_kernel
@@ -87,23 +150,31 @@ def _follow(
 ) -> None:
     for row in range(len(slots)):
         slot = slots[row]
+        state = memory.states[slot]
+        borders = memory.borders[slot]
         floor = believed.floor[row]
+        x_m, y_m, accuracy_m = tracks.place_m[row, 0], tracks.place_m[row, 1], tracks.accuracy_m[row]
+        memory.last_place_m[slot, 0] = x_m
+        memory.last_place_m[slot, 1] = y_m
+        memory.last_place_m[slot, 2] = accuracy_m
+        state.probation_s = PROBATION_S if state.restored else state.probation_s - elapsed_s[row]
+        state.restored = False
         afresh = math.isinf(elapsed_s[row]) or floor != memory.floor[slot] or not believed.inside[row]
         afresh |= elapsed_s[row] > LOST_S and sharp[row]
+        memory.change_count[slot] += floor != memory.floor[slot]
         memory.floor[slot] = floor
         if not len(index.floor):
             continue
-        borders = memory.borders[slot]
-        x_m, y_m = tracks.place_m[row, 0], tracks.place_m[row, 1]
-        claimed = NOWHERE if sharp[row] else _claim(believed, row, memory.zone[slot], index)
+
+        travel = _travel(state, x_m, y_m, elapsed_s[row])
+        if not sharp[row] and (believed.silent_share[row] > 0 or index.has_obstacles):
+            travel = 0.0  # there a place from RSSI strays far, and the belief knows better
+        claimed = NOWHERE if sharp[row] else _claim(believed, row, memory.zone[slot], travel)
         if claimed != NOWHERE:
             x_m, y_m = confine_in(index.corners_m, index.starts, claimed, x_m, y_m)
-        count = _measure(
-            borders, memory.border_count[slot], index, floor if believed.inside[row] else NOWHERE, x_m, y_m
-        )
+        count = _measure(borders, state.border_count, index, floor if believed.inside[row] else NOWHERE, x_m, y_m)
 
-        speed_m_s = math.hypot(tracks.velocity_m_s[row, 0], tracks.velocity_m_s[row, 1])
-        slack_m = _slack_m(tracks.accuracy_m[row], speed_m_s)
+        slack_m = _slack_m(accuracy_m, math.hypot(tracks.velocity_m_s[row, 0], tracks.velocity_m_s[row, 1]), travel)
         for entry in range(count):
             border = borders[entry]
             own_slack_m = slack_m if border.is_in else min(slack_m, index.deepest_m[border.zone] / 2)
@@ -111,14 +182,17 @@ def _follow(
             border.evidence_s = max(border.evidence_s, 0.0)
         for entry in range(count):
             border = borders[entry]
-            at_once = afresh or border.zone == claimed
-            if border.past_m > 0 and (at_once or border.evidence_s > THRESHOLD_S):
+            crossing = afresh or border.zone == claimed or border.evidence_s > THRESHOLD_S
+            if crossing and border.past_m > (accuracy_m if state.probation_s > 0 else 0.0):
                 _cross(borders, count, entry, index)
-        memory.border_count[slot], memory.zone[slot] = _tidy(borders, count, index)
+                memory.change_count[slot] += 1
+            elif state.probation_s > 0:
+                border.evidence_s = 0.0
+        state.border_count, memory.zone[slot] = _tidy(borders, count, index)
 
 
 @inner_kernel
-def _claim(believed: Whereabouts, row: int, held: int, index: ZoneIndex) -> int:
+def _claim(believed: Whereabouts, row: int, held: int, travel: float) -> int:
     """The zone that the belief is sure of, given the one that the tag has been in."""
     likeliest, share = believed.zones[row, 0], believed.zone_shares[row, 0]
     held_share = 0.0
@@ -127,7 +201,8 @@ def _claim(believed: Whereabouts, row: int, held: int, index: ZoneIndex) -> int:
             held_share = believed.zone_shares[row, rank]
     if held != likeliest and share > TAKING_SHARE and share > CHANGE_ODDS * held_share:
         return likeliest
-    return held if held == likeliest and share > KEEPING_SHARE else NOWHERE
+    keeping_share = KEEPING_SHARE + travel * (KEEPING_TRAVELLER_SHARE - KEEPING_SHARE)
+    return held if held == likeliest and share > keeping_share else NOWHERE
 
 
 @inner_kernel
