@@ -23,7 +23,7 @@ from blepos_edge.positioning.pipeline import Pipeline
 from blepos_edge.positioning.replay import replay_positions, windows
 from blepos_edge.radio.calibration import Calibration
 from blepos_edge.radio.obstacles import FURTHER_SHARE
-from blepos_edge.site import Floor, Tag, TagList, Wall, Zone
+from blepos_edge.site import Anchor, Floor, Tag, TagList, Wall, Zone
 from blepos_edge.survey.evaluate import score
 from blepos_edge.survey.load import load_survey
 
@@ -177,7 +177,16 @@ def test_a_site_of_2048_anchors_finds_floor_and_room():
     tower = building(8, 16, 16)
     walks = simulated(tower, 30, tags=8, rate_hz=1, speed_m_s=0)
     summary = score(tower, None, walks).summary()
-    assert len(tower.anchors) == 2048 and summary["right_floor"] > 0.9 and summary["mean_m"] < 2
+    assert len(tower.anchors) == 2048 and summary["right_floor"] > 0.9
+    assert summary["mean_m"] < loudest(tower, walks).summary()["mean_m"]
+
+
+def test_beacons_say_nothing_by_their_silence_of_a_tag_that_advertises():
+    hall = rectangle(20, 20, lattice(2, 2), 2.0)
+    beacons = [Anchor(f"b{x}{y}", (x, y, 2), beacon=f"b{x}{y}") for x in (2, 5, 8) for y in (2, 5, 8)]
+    heard = exact(hall, np.arange(30.0), (5, 5))
+    alone, mixed = (score(each, None, heard) for each in (hall, hall._replace(anchors=(*hall.anchors, *beacons))))
+    assert mixed.error_m[-1] < alone.error_m[-1] + 0.5
 
 
 def test_of_more_anchors_than_a_tag_has_links_the_loudest_are_kept_and_the_rest_counted(monkeypatch):

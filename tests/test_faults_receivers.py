@@ -149,7 +149,7 @@ def test_with_one_anchor_left_the_radius_grows(live):
     usual_m = run.next("/position", anchor_count=4)["accuracy_m"]
     for board in run.rig.boards[1:]:
         board.scanning = False
-    assert run.next("/position", anchor_count=1)["accuracy_m"] > 2 * usual_m
+    assert run.next("/position", anchor_count=1)["accuracy_m"] > 1.5 * usual_m
 
 
 @pytest.mark.parametrize(

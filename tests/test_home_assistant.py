@@ -24,6 +24,8 @@ def test_each_tag_is_a_device_whose_coordinates_are_off_and_slow(live):
     assert {key: entity.get("enabled_by_default", True) for key, entity in config["components"].items()} == {
         "tracker": True,
         "zone": True,
+        "last_zone": True,
+        "last_seen": True,
         "x": False,
         "y": False,
     }

@@ -207,7 +207,7 @@ def test_on_a_phone_the_plan_pans_and_zooms_among_a_thousand_tags(live, open_pag
 
 def test_each_floor_has_its_own_plan_and_tags_and_choosing_a_tag_goes_to_its_floor(live, open_page, tmp_path):
     (tmp_path / "plan.svg").write_text(PLAN)
-    upper = 'level_m = 3\nplan = { image = "plan.svg", corners_m = [[9, 0], [11, 2]] }'
+    upper = 'level_m = 3\nplan = { image = "plan.svg", corners_m = [[9, 5.1], [11, 6]] }'
     (tmp_path / "house.toml").write_text(HOUSE.replace("level_m = 3", upper).replace('"home"', '"demo"'))
     run = live(tmp_path / "house.toml")
     page = open_page(serve(run))

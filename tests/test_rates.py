@@ -1,5 +1,6 @@
 """Tags at every rate: their tracks, their presence, their zones and their events."""
 
+import house
 import numpy as np
 import pytest
 import rates
@@ -7,10 +8,12 @@ from live import FORKLIFT, exact
 from rooms import ROOMS
 from support import blepos, json_lines, positions_of, simulated
 
+from blepos_edge.config.load import parse_site
 from blepos_edge.data.recording import join_recordings
 from blepos_edge.data.recording_format import save_recording
 from blepos_edge.data.reports import NO_REPORTS, Hearing
 from blepos_edge.inference.model import load_model
+from blepos_edge.positioning import slots
 from blepos_edge.positioning.pipeline import Pipeline
 from blepos_edge.positioning.replay import replay, windows
 from blepos_edge.simulation.room import Impairments
@@ -219,8 +222,64 @@ def test_a_restart_keeps_the_dwell_time_and_has_only_the_events_that_happened(si
     assert steps[1].states["stays"].entered_s == 0
 
     second.shift_restored(-50.0)
-    sighting, entered_s, _ = second.memories()[b"stays"]
+    sighting, _, entered_s, _ = second.memories()[b"stays"]
     assert entered_s == {"dock": -50} and sighting.seen_s == pytest.approx(129.9)
+
+
+def rssi_only(recording):
+    recording.reports.measured[:, 1:] = np.nan
+    return recording
+
+
+def test_a_tag_that_was_absent_owes_nothing_to_its_old_zone(site):
+    site = site._replace(zones=(Zone("corner", rates.SQUARE * 4),))
+    visits = [exact(site, np.arange(30.0), (1.5, 1.5)), exact(site, np.arange(1000.0, 1060), (5.2, 5.2))]
+    assert [event.event for event in events_of(site, rssi_only(join_recordings(visits)))] == ["enter", "leave"]
+
+
+def test_a_tag_can_be_in_any_number_of_zones(site):
+    wide = [Zone(f"wide{number}", rates.SQUARE * [12 - number / 100, 8]) for number in range(40)]
+    site = site._replace(zones=(*wide, Zone("small", rates.SQUARE * 3 + [8, 4])))
+    walk = join_recordings([exact(site, np.arange(10.0), (2, 2)), exact(site, np.arange(10.0, 20), (9.5, 5.5))])
+    assert len(events_of(site, walk)) == 41 and positions_of(site, walk)[-1].zone == ["small"]
+
+
+def test_a_matched_tag_keeps_its_slot_while_it_is_present_or_its_receivers_are_down(site, monkeypatch):
+    monkeypatch.setattr(slots, "MAX_MATCHED_TAGS", 2)
+    site = site._replace(tags=TagList([Tag("t*")]))
+    slow = exact(site, 60.0 * np.arange(5), (2, 2), b"t1")
+    events = events_of(site, join_recordings([slow, exact(site, np.arange(250.0), (10, 4), b"t2")]))
+    assert [event.event for event in events] == ["enter", "enter"]
+
+    pipeline = Pipeline(site)
+    assert list(replay(pipeline, [slow.reports]))
+    down = [pipeline.step(now_s, NO_REPORTS, Hearing(np.zeros(4, bool))) for now_s in range(300, 9000, 100)]
+    assert not any(each.events for each in down) and pipeline.memories()[b"t1"].entered_s
+
+
+def test_a_restart_causes_no_event_where_receivers_take_turns(tmp_path):
+    site = parse_site(house.HOUSE + '[[tag]]\nid = "person"', tmp_path / "site.toml")
+    disturbed = []
+    for seed, room in enumerate(list(house.ROOMS) * 2):
+        reports = house.visit([room], seconds=135, interval_s=1, seed=seed).reports
+        reports = reports.take(reports.time_s.astype(int) % 5 == reports.anchor)
+        first, second = Pipeline(site), Pipeline(site)
+        assert list(replay(first, [reports.take(reports.time_s < 100 + seed % 5)]))
+        second.restore(first.memories())
+        later = [reports.take(reports.time_s > 105 + seed % 3)]
+        disturbed.append([any(changes.events for changes in replay(each, later)) for each in (first, second)])
+    assert [False, True] not in disturbed
+
+
+def test_a_restart_leaves_a_zone_that_was_renamed_and_does_not_take_one_gap_for_the_interval(site):
+    first = Pipeline(site)
+    assert list(replay(first, [exact(site, [0.0, 300.0], (2, 2)).reports]))
+    second = Pipeline(site._replace(zones=(site.zones[0]._replace(name="quay"),)))
+    second.restore(first.memories())
+    assert second.step(400, NO_REPORTS).states["forklift"].sighting.last_zone is None
+    steps = list(replay(second, [exact(site, np.arange(400.0, 420), (2, 2)).reports]))
+    assert [event[1:3] for each in steps for event in each.events] == [("leave", "dock"), ("enter", "quay")]
+    assert second.step(455, NO_REPORTS).states["forklift"].present is False
 
 
 def test_real_standing_tags_at_any_interval(sites):

@@ -13,11 +13,16 @@ from support import patched
 
 from blepos_edge.broker import events
 from blepos_edge.broker.connection import Connection
+from blepos_edge.broker.echoes import Echoes
 from blepos_edge.daemon.saved_state import SavedState, state_path
-from blepos_edge.data.positions import Acquaintance, Sighting
+from blepos_edge.data.positions import Acquaintance, Memory, Sighting
 
 KEYS = [{"id": FORKLIFT.decode(), "name": "forklift", "label": 'J\u00fcrgen\'s "keys"', "absent_after_s": 2}]
-MEMORIES = {FORKLIFT: (Sighting(5.0, 1.0, 2.0, 0.5, None, "dock"), {"dock": 1.0}, Acquaintance(60.0, ["west"]))}
+MEMORIES = {
+    FORKLIFT: Memory(
+        Sighting(5.0, 1.0, 2.0, 0.5, None, "dock"), False, {"dock": 1.0}, Acquaintance(1.0, 60.0, ["west"])
+    )
+}
 
 
 def events_of(subscriber):
@@ -70,9 +75,17 @@ def test_events_wait_for_the_broker_and_come_in_order(live):
     assert not any(message.retain for message in run.subscribe().on("/events"))
 
 
+def test_a_lone_event_does_not_put_the_broker_under_suspicion(live):
+    run = live(tag=KEYS).stream((2, 2)).start()
+    wait_for(lambda: events_of(run.subscriber), 20)
+    time.sleep(5)
+    assert "do not come back" not in run.daemon.log
+
+
 def test_the_queue_of_events_is_bounded_and_counts_its_drops(site, monkeypatch):
     monkeypatch.setattr(events, "MAX_WAITING", 5)
-    queue = events.EventQueue(Connection(site.mqtt), "events")
+    connection = Connection(site.mqtt)
+    queue = events.EventQueue(connection, Echoes(connection), "events")
     for number in range(8):
         queue.add(str(number))
         queue.flush()
@@ -82,9 +95,9 @@ def test_the_queue_of_events_is_bounded_and_counts_its_drops(site, monkeypatch):
 def test_saved_times_are_unix_times(site):
     SavedState(site).close(MEMORIES, epoch_s=1000.0)
     assert json.loads(state_path(site).read_text())["tags"]["c00000000001"]["seen_s"] == 1005
-    sighting, entered_s, acquaintance = SavedState(site).load(epoch_s=900.0)[FORKLIFT]
+    sighting, _, entered_s, acquaintance = SavedState(site).load(epoch_s=900.0)[FORKLIFT]
     assert (sighting, entered_s) == (MEMORIES[FORKLIFT][0]._replace(seen_s=105.0), {"dock": 101.0})
-    assert acquaintance == (60.0, ["west"])
+    assert acquaintance == (1.0, 60.0, ["west"])
 
 
 @pytest.mark.parametrize(

@@ -131,6 +131,7 @@ class Locator:
             "unlisted_reports": self._gate.unlisted_count,
             "impossible_reports": self._gate.impossible_count,
             "reports_without_slot": self._pipeline.drops.reports_without_slot,
+            "reports_without_link": self._pipeline.drops.reports_without_link,
         }
 
 

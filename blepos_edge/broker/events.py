@@ -2,11 +2,13 @@
 
 import collections
 import logging
+import time
 from typing import Any, Deque
 
 from paho.mqtt.client import MQTT_ERR_NO_CONN, MQTT_ERR_SUCCESS, MQTTMessageInfo
 
 from blepos_edge.broker.connection import Connection
+from blepos_edge.broker.echoes import Echoes
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +23,8 @@ class EventQueue:
     reconnection.
     """
 
-    def __init__(self, connection: Connection, topic: str) -> None:
+    def __init__(self, connection: Connection, echoes: Echoes, topic: str) -> None:
+        self._echoes = echoes
         self._connection = connection
         self._topic = topic
         self._waiting: Deque[str] = collections.deque(maxlen=MAX_WAITING)
@@ -40,6 +43,7 @@ class EventQueue:
         while self._in_flight and is_settled(self._in_flight[0]):
             self._in_flight.popleft()
         while self._waiting and self._connection.up and len(self._in_flight) < MAX_IN_FLIGHT:
+            self._echoes.expect([self._topic], time.monotonic())
             message = self._connection.client.publish(self._topic, self._waiting[0], qos=1)
             if message.rc not in (MQTT_ERR_SUCCESS, MQTT_ERR_NO_CONN):  # with these two, paho has it
                 return

@@ -28,7 +28,8 @@ class Publisher:
         self.topics = Topics(site)
         self.connection = Connection(site.mqtt, f"{site.mqtt.topic_prefix}-{site.name}")
         self.unsent_count = 0  # messages dropped because the broker was away or behind
-        self.events = EventQueue(self.connection, self.topics.events)
+        self._echoes = Echoes(self.connection)
+        self.events = EventQueue(self.connection, self._echoes, self.topics.events)
         self._client = self.connection.client
         self._client.will_set(self.topics.status, OFFLINE, qos=1, retain=True)
         self._client.max_inflight_messages_set(0)
@@ -36,7 +37,6 @@ class Publisher:
         self._session = 0
         self._asked_s, self._behind = math.inf, False  # when the broker was asked to confirm, if it has not yet
         self._confirmed_s = -math.inf  # it has handled all that was sent by then
-        self._echoes = Echoes(self.connection)
         self._refused: List[str] = []  # topics whose messages it drops
         self._beat_s = -math.inf  # when this connection last said that it is alive
         self._retained = {self.topics.status: ONLINE}  # all that the broker should hold
@@ -117,9 +117,7 @@ class Publisher:
             return
         self._follow_session()
         now_s = time.monotonic()
-        if len(self.events):
-            self._echoes.expect([self.topics.events], now_s)
-            self.events.flush()
+        self.events.flush()
         if self._status_is_wrong:
             self._status_is_wrong, self._due[self.topics.status] = False, None
         while self._unacknowledged and is_settled(self._unacknowledged[0]):

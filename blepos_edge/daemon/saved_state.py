@@ -7,11 +7,11 @@ import math
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Callable, Dict, Optional, Tuple
+from typing import Any, Callable, Dict, Optional
 
 from blepos_edge.base.errors import UserError
 from blepos_edge.base.files import free_name_beside, replacing
-from blepos_edge.data.positions import Acquaintance, Changes, Memories, Sighting
+from blepos_edge.data.positions import Acquaintance, Changes, Memories, Memory, Sighting
 from blepos_edge.site import Site
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ class SavedState:
         """Take note of a window, and start a save if one is due. It never waits for the disk."""
         if changes.states:
             self._due_after_s = STATE_EVERY_S
-        elif changes.positions.tag:
+        elif changes.positions.tag or self.problem:
             self._due_after_s = min(self._due_after_s, PLACE_EVERY_S)
         due = changes.time_s - self._saved_s > max(self._due_after_s, self._least_s)
         if due and not (self._writing and not self._writing.done()):
@@ -98,15 +98,12 @@ class SavedState:
             self.problem = str(error)
 
 
-Memory = Tuple[Sighting, Dict[str, float], Acquaintance]
-
-
 def _to_json(memory: Memory, epoch_s: float) -> Dict[str, Any]:
-    sighting, entered_s, acquaintance = memory
     return {
-        **sighting.published(epoch_s),
-        "entered_s": {zone: round(time_s + epoch_s, 3) for zone, time_s in entered_s.items()},
-        **acquaintance._asdict(),
+        **memory.sighting.published(epoch_s),
+        "absent": memory.absent,
+        "entered_s": {zone: round(time_s + epoch_s, 3) for zone, time_s in memory.entered_s.items()},
+        **memory.acquaintance._asdict(),
     }
 
 
@@ -115,8 +112,9 @@ def _from_json(entry: Dict[str, Any], epoch_s: float) -> Memory:
     floor, last_zone = (None if entry[key] is None else str(entry[key]) for key in ("floor", "last_zone"))
     entered_s = {zone: _number(time_s) - epoch_s for zone, time_s in entry["entered_s"].items()}
     interval_s = None if entry["interval_s"] is None else _number(entry["interval_s"])
-    acquaintance = Acquaintance(interval_s, list(map(str, entry["anchors"])))
-    return Sighting(seen_s - epoch_s, x_m, y_m, accuracy_m, floor, last_zone), entered_s, acquaintance
+    acquaintance = Acquaintance(interval_s, _number(entry["regular_s"]), list(map(str, entry["anchors"])))
+    sighting = Sighting(seen_s - epoch_s, x_m, y_m, accuracy_m, floor, last_zone)
+    return Memory(sighting, bool(entry["absent"]), entered_s, acquaintance)
 
 
 def _number(value: Any) -> float:

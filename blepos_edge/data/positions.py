@@ -88,9 +88,18 @@ class Changes(NamedTuple):
 class Acquaintance(NamedTuple):
     """What the receivers know of a tag, which says when to call it absent."""
 
-    interval_s: Optional[float]  # its longest; None if it has been heard only once
+    interval_s: Optional[float]  # None if it has been heard only once
+    regular_s: float  # the longest interval that it has kept to; 0 if there is none
     anchors: List[str]  # some that last heard it
 
 
-# What a restart keeps of each tag, by its id: its sighting, when it entered each zone that it is in, and the above.
-Memories = Dict[bytes, Tuple[Sighting, Dict[str, float], Acquaintance]]
+class Memory(NamedTuple):
+    """What a restart keeps of a tag."""
+
+    sighting: Sighting
+    absent: bool
+    entered_s: Dict[str, float]  # when it entered each zone that it is in
+    acquaintance: Acquaintance
+
+
+Memories = Dict[bytes, Memory]  # by tag id

@@ -128,10 +128,10 @@ class Links:
     def acquaintance(self, slot: int, site: Site) -> Acquaintance:
         links = self.table.links[slot, : self.table.link_count[slot]]
         newest = sorted(zip(links["heard_s"].tolist(), links["anchor"].tolist()))[-REMEMBERED_ANCHORS:]
-        interval_s = float(self.table.slowest_s[slot])
-        limit_s = max(RECENT_S, CURRENT_INTERVALS * self.table.interval_s[slot])
+        interval_s = round(float(self.table.interval_s[slot]), 3)
+        limit_s = max(RECENT_S, CURRENT_INTERVALS * interval_s)
         anchors = [site.anchors[anchor].id for heard_s, anchor in newest if not heard_s < newest[-1][0] - limit_s]
-        return Acquaintance(None if math.isnan(interval_s) else round(interval_s, 3), anchors)
+        return Acquaintance(interval_s or None, round(float(self.table.regular_s[slot]), 3), anchors)
 
     def restore(self, slot: int, acquaintance: Acquaintance, site: Site) -> None:
         """Its links hold no measurements, and are as old as can be."""
@@ -139,8 +139,9 @@ class Links:
         table = self.table
         table.holder[slot] = table.turnover[slot]
         table.link_count[slot] = count = min(len(anchors), table.links.shape[1])
-        table.slowest_s[slot] = math.nan if acquaintance.interval_s is None else acquaintance.interval_s
-        table.regular_s[slot] = acquaintance.interval_s or 0.0
+        table.interval_s[slot] = acquaintance.interval_s or 0.0
+        table.regular_s[slot] = acquaintance.regular_s
+        table.slowest_s[slot] = max(table.interval_s[slot], table.regular_s[slot]) or math.nan
         for link, anchor in zip(table.links[slot, :count].view(np.recarray), anchors):
             _start.py_func(link, anchor)  # type: ignore[attr-defined]
 

@@ -57,7 +57,7 @@ class Pipeline:
         self._zones = Zones(site, self._tags.capacity)
         self._moves = Moves(self._tags.capacity, self._links)
         self._presence = Presence(self._tags, self._history, self._links, len(site.anchors))
-        self._states = States(site, self._tags, self._history, self._links, self._zones, self._presence)
+        self._states = States(site, self._tags, self._history, self._links, self._beliefs, self._zones, self._presence)
         self._anchor_health = AnchorHealth(site, calibration, self._tags, self._links)
         self.memories = self._states.memories
         self.restore = self._states.restore
@@ -68,7 +68,8 @@ class Pipeline:
 
         hearing: by default, every receiver worked. The silence of one that did not says nothing of a tag.
         """
-        self._tags.expire(now_s, self._history)
+        for slot in self._tags.expire(now_s, self._history, self._presence.absent):
+            self._states.let_go(slot)
         trusted = self._anchor_health.trusted
         hearing = hearing._replace(anchors=hearing.anchors & trusted) if hearing else Hearing(trusted)
         self._beliefs.silence.follow(hearing.anchors)

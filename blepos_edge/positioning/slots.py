@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Dict, List, Optional, Sequence
+from typing import Callable, Dict, List, Optional, Sequence
 
 import numpy as np
 
@@ -67,24 +67,29 @@ class TagSlots:
             self._admit(tag_id)
         return self._slot_of.get(tag_id)
 
-    def expire(self, now_s: float, history: History) -> None:
-        """Free the slots of matched tags that are long gone; or of all that are absent, if no slot is left."""
+    def expire(self, now_s: float, history: History, absent: Callable[[], np.ndarray]) -> List[int]:
+        """Free and return the slots of matched tags that are absent and long gone; or either, if no slot is left.
+
+        absent: gives a mask of the slots. A tag whose receivers are down is not absent, however long it is silent.
+        """
         if self._free and now_s < self._next_expiry_s:
-            return
-        kept_s = self._site.positioning.usual_absent_after_s
-        if self._free:
-            kept_s += self._forget_after_s
+            return []
         self._started_s = min(self._started_s, now_s)
         matched = slice(self._listed_count, self.used_count)
         heard_s = history.heard_s[matched]
         heard_s = np.where(heard_s == -np.inf, self._started_s, heard_s)  # for those of an earlier run
         held = self.turnover[matched] % 2 == 1
-        own_s = np.fmax(self.absent_after_s[matched], kept_s)
-        gone = self._listed_count + np.flatnonzero(held & (heard_s < now_s - own_s))
+        kept_s = np.fmax(
+            self.absent_after_s[matched], self._site.positioning.usual_absent_after_s + self._forget_after_s
+        )
+        long_gone = heard_s < now_s - kept_s
+        is_gone = absent()[matched] & long_gone if self._free else absent()[matched] | long_gone
+        gone = self._listed_count + np.flatnonzero(held & is_gone)
         for slot in gone.tolist():
             self._release(slot)
         history.forget(gone)
         self._next_expiry_s = max(heard_s[held].min(initial=now_s) + self._forget_after_s, now_s + 1)
+        return list(gone.tolist())
 
     def _release(self, slot: int) -> None:
         del self._slot_of[self.ids[slot]]

@@ -44,9 +44,7 @@ class Window(NamedTuple):
     rows: np.ndarray  # (reports,) the row of each report's tag
     slots: np.ndarray  # (tags,)
     time_s: np.ndarray  # (tags,) of the tag's newest report
-    elapsed_s: (
-        np.ndarray
-    )  # (tags,) since the tag's previous window, by its own clock; infinite if it is new to its slot
+    elapsed_s: np.ndarray  # (tags,) since its previous window, by its own clock; infinite if it is new to its slot
     pace: np.ndarray  # (tags,) the real seconds in one of that clock's; see `Links.paced`
 
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from blepos_edge.base.jit import entry_kernel, inner_kernel, kernel
 from blepos_edge.base.simd import exp2, single
+from blepos_edge.data.positions import Sighting
 from blepos_edge.data.reports import RSSI
 from blepos_edge.positioning.building import beam as beams
 from blepos_edge.positioning.building.beam import BLUR_SHARE, KEPT_CELLS, Beam, CellTables
@@ -26,7 +27,7 @@ from blepos_edge.positioning.slots import TagSlots
 from blepos_edge.positioning.window import LOST_S, Window
 from blepos_edge.radio.calibration import Calibration
 from blepos_edge.radio.model import predict
-from blepos_edge.radio.obstacles import FLOOR, X, Y
+from blepos_edge.radio.obstacles import FLOOR, X, Y, Z
 from blepos_edge.site import NOWHERE, Site, Tag
 from blepos_edge.site.cells import Cells
 
@@ -44,6 +45,7 @@ SHARP_LOOKS_PER_S = 1.0  # with angles
 LONGEST_LOOK_S = 1.5
 JUMP_SHARE = 1e-6  # The trace that a search scatters.
 SLOW_JUMP_SHARE, SLOW_PACE = 0.003, 9.0  # The same for a tag with time to have been carried anywhere.
+RESTART_JUMP_SHARE = 0.02  # And for one that nobody listened to.
 POWER_CHANGE_SHARE = 0.005  # Of the belief, that takes a new power at each search.
 OUTSIDE_BITS = 2.5  # The evidence that each look must bring, for a tag to be outside.
 SHARP_OUTSIDE_BITS = 2.0  # Less with angles. It is RSSI that often fits "further off and louder" by chance.
@@ -71,6 +73,7 @@ _TAG_STATE = np.dtype(
         ("waited_s", float),  # since the last update; times are by the tag's own clock
         ("pace", float),
         ("settled", np.int64),  # whether every anchor had had its turn at the last update
+        ("restored", np.int64),  # whether it stems from an earlier run's last sighting
         ("age_s", float),  # since the belief began
         ("search_in_s", float),
         ("link_count", np.int64),  # at the last update
@@ -94,9 +97,7 @@ class Whereabouts(NamedTuple):
 
     inside: np.ndarray
     floor: np.ndarray
-    zones: (
-        np.ndarray
-    )  # (tags, LISTED_ZONES): the likeliest on that floor, NOWHERE among them. The smallest wins a cell.
+    zones: np.ndarray  # (tags, LISTED_ZONES): the likeliest on that floor, NOWHERE too. The smallest wins a cell.
     zone_shares: np.ndarray  # of the belief on that floor
     silent_share: np.ndarray  # of the anchors, whose silence went into the belief
     place_m: np.ndarray  # (tags, 2), the mean of the belief on that floor; from the calibration's origin
@@ -123,7 +124,7 @@ class Beliefs:
         self._motion = random_walk(site, cells)
         carried = calibration.places(cells.place_m, site.tag_height_m, cells.floor)
         self.losses_db = calibration.losses_db(carried)
-        self.silence = Silence(calibration, carried, self.losses_db)
+        self.silence = Silence(site, calibration, carried, self.losses_db)
         self._cells = CellTables(
             places=carried,
             height_m=site.tag_height_m,
@@ -146,6 +147,26 @@ class Beliefs:
             height_m=tags.height_m,
             max_speed_m_s=tags.max_speed_m_s,
         )
+
+    def restore(self, slot: int, floor: int, zone: int, sighting: Sighting) -> None:
+        """Believe that a tag is still about where an earlier run last had it, in that zone."""
+        cells = self._cells
+        near = np.flatnonzero(cells.places[FLOOR, : cells.inside_count] == floor)
+        if (cells.zone[near] == zone).any():
+            near = near[cells.zone[near] == zone]
+        place_m = np.array([sighting.x_m, sighting.y_m]) - self._calibration.origin_m
+        distance_m2 = ((cells.places[:Z, near].T - place_m) ** 2).sum(axis=1)
+        kept = _highest(-distance_m2, KEPT_CELLS)
+        mass = np.exp((distance_m2.min() - distance_m2[kept]) / (sighting.accuracy_m**2 + 1e-6))
+        self._tags.cells[slot, : len(kept)] = near[kept]
+        self._tags.belief[slot, :, : len(kept)] = np.outer(_NEW_POWERS, mass / mass.sum())
+        self._tags.states[slot] = 0
+        for name, value in (("cell_count", len(kept)), ("floor", floor), ("restored", True)):
+            self._tags.states[name][slot] = value
+
+    def let_go(self, slot: int) -> None:
+        """Undo `restore`. Any other belief lapses by itself."""
+        self._tags.states["restored"][slot] = False
 
     def update(self, window: Window, evidence: Evidence) -> Whereabouts:
         due_rows = _due_rows(
@@ -196,21 +217,22 @@ def _due_rows(
     for row in range(len(slots)):
         state = states[slots[row]]
         link_count = link_starts[row + 1] - link_starts[row]
-        state.waited_s += elapsed_s[row]
-        state.age_s += elapsed_s[row]
+        resumed = state.restored and math.isinf(elapsed_s[row])
+        state.waited_s += 1.0 if resumed else elapsed_s[row]
+        state.age_s += 0.0 if resumed else elapsed_s[row]
         state.pace = pace[row]
         if math.isinf(elapsed_s[row]):  # another tag had this slot
             state.usual_db = 0.0
             state.usual_seen_s = 0.0
-        if elapsed_s[row] > LOST_S:
+        if elapsed_s[row] > LOST_S and not resumed:
             state.age_s = 0.0
-            state.settled = False
+            state.settled = state.restored = False
             state.cell_count = 0
         # Until every anchor has had its turn, the belief is only a first guess, and is made again from all that is
         # heard.
         settled = has_interval[row] and state.age_s >= (SETTLING_S if state.pace == 1 else UPDATE_EVERY_S)
         is_due = state.cell_count == 0 or state.waited_s * state.pace >= UPDATE_EVERY_S
-        if not state.settled and (is_due or link_count > 1.4 * state.link_count):
+        if not (state.settled or state.restored) and (is_due or link_count > 1.4 * state.link_count):
             state.cell_count = 0
             is_due = True
         if is_due:
@@ -285,6 +307,7 @@ def _update(
         if searching:
             state.search_in_s = SEARCH_EVERY_S * (0.5 + slot % 8 / 8 if is_new else 1.0)  # so that tags take turns
             jump_share = JUMP_SHARE + SLOW_JUMP_SHARE * min(elapsed_s, 1.0) * min((state.pace - 1) / SLOW_PACE, 1.0)
+            jump_share += RESTART_JUMP_SHARE if state.restored and not state.settled else 0.0
             beams.change_power(beam, count, _NEW_POWERS, POWER_CHANGE_SHARE)
             count = beams.scatter(
                 beam, count, cells.searched[_loudest(evidence, row)], motion.prior, _NEW_POWERS, jump_share
@@ -302,13 +325,7 @@ def _update(
         for column in range(count):
             cell_bits[column] = -outside_bits if beam.cells[column] >= cells.inside_count else 0.0
         looks = (SHARP_LOOKS_PER_S if sharp else LOOKS_PER_S) * min(elapsed_s, LONGEST_LOOK_S)
-        beams.believe(
-            beam,
-            count,
-            power_bits,
-            cell_bits,
-            looks,
-        )
+        beams.believe(beam, count, power_bits, cell_bits, looks)
 
         odds = 1.0 if is_new and (state.settled or state.usual_seen_s < UPDATE_EVERY_S) else CHANGE_ODDS
         _decide(state, beam, count, cells, odds, labels, shares)

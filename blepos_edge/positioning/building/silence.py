@@ -15,6 +15,7 @@ from blepos_edge.positioning.links import MAX_LINKS, Evidence
 from blepos_edge.radio.calibration import Calibration
 from blepos_edge.radio.likelihood import SENSITIVITY_DBM, SENSITIVITY_SCALE_DB, silence_bits
 from blepos_edge.radio.model import predict_rssi
+from blepos_edge.site import Site
 
 # A tag's transmit power, less the radio model's, is one of these. Steps of 6 dB would cost metres in a large hall.
 POWER_COUNT = 16
@@ -30,23 +31,28 @@ CELLS_PER_WINDOW = 100_000  # a limit on the time that following the receivers' 
 class SilenceTable(NamedTuple):
     bits: np.ndarray  # float32 (cells, powers): log2 p(every counted anchor is silent)
     counted: np.ndarray  # (anchors,) mask
+    countable: np.ndarray  # the same. Where some anchors listen, those that only advertise are not.
     counted_count: int  # 0 while an anchor that cannot hear is still counted, which makes the table useless
 
 
 class Silence:
     """places: the cells, as the radio model takes them. losses_db: see `Calibration.losses_db`."""
 
-    def __init__(self, calibration: Calibration, places: np.ndarray, losses_db: np.ndarray) -> None:
+    def __init__(self, site: Site, calibration: Calibration, places: np.ndarray, losses_db: np.ndarray) -> None:
         self._calibration = calibration
         self._losses_db = losses_db
         self._places = places
         anchor_count = len(calibration.rows)
         bits = np.zeros((places.shape[1], POWER_COUNT), single)
-        self.table = SilenceTable(bits, np.zeros(anchor_count, bool), anchor_count)
-        self._toggle(np.arange(anchor_count))
+        with_receivers = {receiver.anchor for receiver in site.receivers}
+        countable = np.array([not anchor.beacon or anchor.id in with_receivers for anchor in site.anchors])
+        countable |= not countable.any()
+        self.table = SilenceTable(bits, np.zeros(anchor_count, bool), countable, int(countable.sum()))
+        self._toggle(np.flatnonzero(countable))
 
     def follow(self, listening: np.ndarray) -> None:
         """Count only the anchors that this mask has. If many have changed, that takes several calls."""
+        listening = listening & self.table.countable
         changed = np.flatnonzero(listening != self.table.counted)
         self._toggle(changed[: max(CELLS_PER_WINDOW // self._places.shape[1], 1)])
         counted = self.table.counted
@@ -61,11 +67,14 @@ class Silence:
 def silent_share(table: SilenceTable, evidence: Evidence, row: int) -> float:
     """The share of the anchors that are known not to have heard a tag.
 
-    A tag with all its links taken may have been heard by more. They can pass for silent only if they were faint.
+    A tag with all its links taken may have been heard by more. They can pass for silent only if they were faint. A tag
+    that hears beacons carries a receiver, and may not advertise at all.
     """
     heard_count = 0
     faintest_dbm = math.inf
     for link in range(evidence.starts[row], evidence.starts[row + 1]):
+        if not table.countable[evidence.anchor[link]]:
+            return 0.0
         heard_count += table.counted[evidence.anchor[link]]
         if evidence.measured[link, RSSI] < faintest_dbm:
             faintest_dbm = evidence.measured[link, RSSI]

@@ -52,6 +52,9 @@ class Presence:
         tables = (self._slots, self._links.table, hearing.anchors, self._working_since_s)
         self.due_s = _review(now_s, self._tags.used_count, *tables)
 
+    def absent(self) -> np.ndarray:
+        return self.of_slot == ABSENT
+
     def warm_up(self) -> None:
         spare = self._working_since_s.copy()
         _review(0.0, 0, self._slots, self._links.table, np.ones(len(spare), bool), spare)

@@ -8,7 +8,8 @@ from typing import Dict, List, NamedTuple, Optional, Tuple
 import numpy as np
 
 from blepos_edge.base.jit import entry_kernel
-from blepos_edge.data.positions import ENTER, LEAVE, Event, Memories, Sighting, State
+from blepos_edge.data.positions import ENTER, LEAVE, Event, Memories, Memory, Sighting, State
+from blepos_edge.positioning.building.belief import Beliefs
 from blepos_edge.positioning.links import Links
 from blepos_edge.positioning.slots import TagSlots
 from blepos_edge.positioning.tracking.presence import ABSENT, AS_PUBLISHED, PRESENT, Presence
@@ -34,16 +35,25 @@ class _Tag:
         self.turnover = turnover
         self.entered_s: Dict[str, float] = {}  # of the zones that it has entered and not left, the smallest first
         self.sighting: Optional[Sighting] = None  # as of its last state
+        self.absent = False  # the same, of the last that could tell
 
 
 class States:
     def __init__(
-        self, site: Site, tags: TagSlots, history: History, links: Links, zones: Zones, presence: Presence
+        self,
+        site: Site,
+        tags: TagSlots,
+        history: History,
+        links: Links,
+        beliefs: Beliefs,
+        zones: Zones,
+        presence: Presence,
     ) -> None:
         self._site = site
         self._tags = tags
         self._history = history
         self._links = links
+        self._beliefs = beliefs
         self._zones = zones
         self._watched = _Watched(presence.of_slot, zones.change_count, tags.turnover, np.full((tags.capacity, 3), -1))
         self._of_slot: Dict[int, _Tag] = {}
@@ -60,11 +70,17 @@ class States:
         for slot in _changed(self._watched, self._tags.used_count).tolist():
             earlier = self._of_slot.get(slot)
             if earlier and earlier.turnover != self._tags.turnover[slot]:
-                events += self._move(self._of_slot.pop(slot), [], now_s)
+                del self._of_slot[slot]
+                events += self._move(earlier, [], earlier.sighting.seen_s if earlier.sighting else now_s)
                 states.setdefault(earlier.name, None)
             if self._tags.names[slot]:
                 states[self._tags.names[slot]] = self._state(slot, events)
         return states, events
+
+    def let_go(self, slot: int) -> None:
+        """Have the next report in a slot owe nothing to where its tag was."""
+        self._zones.let_go(slot)
+        self._beliefs.let_go(slot)
 
     def warm_up(self) -> None:
         _changed(self._watched, 0)
@@ -75,29 +91,33 @@ class States:
         for slot, tag in self._of_slot.items():
             sighting = self._sighting(slot, tag) if tag.turnover == self._tags.turnover[slot] else None
             if sighting:
-                found[self._tags.ids[slot]] = (
-                    sighting,
-                    dict(tag.entered_s),
-                    self._links.acquaintance(slot, self._site),
+                found[self._tags.ids[slot]] = Memory(
+                    sighting, tag.absent, dict(tag.entered_s), self._links.acquaintance(slot, self._site)
                 )
         return found
 
     def restore(self, memories: Memories) -> None:
-        """Before the first window. Tags, floors and zones that the site no longer has are left out."""
+        """Before the first window. Tags that the site no longer has are left out, and such zones will be left."""
         zone_index = {name: index for index, name in enumerate(self._site.names.zones)}
-        for tag_id, (sighting, entered_s, acquaintance) in memories.items():
+        floor_names = self._zones.floor_names[:-1]
+        for tag_id, (sighting, absent, entered_s, acquaintance) in memories.items():
             slot = self._tags.restore(tag_id)
             if slot is None:
                 continue
             tag = self._tag(slot)
-            tag.sighting = sighting
-            tag.entered_s = {name: time_s for name, time_s in entered_s.items() if name in zone_index}
-            self._restored_s.update(dict.fromkeys([sighting.seen_s, *entered_s.values()]))
-            floor = (
-                self._zones.floor_names.index(sighting.floor) if sighting.floor in self._zones.floor_names else NOWHERE
+            tag.sighting = sighting._replace(
+                floor=sighting.floor if sighting.floor in floor_names else None,
+                last_zone=sighting.last_zone if sighting.last_zone in zone_index else None,
             )
-            self._zones.restore(slot, floor, [zone_index[name] for name in tag.entered_s])
+            tag.absent = absent
+            tag.entered_s = dict(entered_s)
+            self._restored_s.update(dict.fromkeys([sighting.seen_s, *entered_s.values()]))
             self._links.restore(slot, acquaintance, self._site)
+            if sighting.floor in floor_names and not absent:
+                floor = floor_names.index(sighting.floor)
+                zones = [zone_index[name] for name in entered_s if name in zone_index]
+                self._zones.restore(slot, floor, zones)
+                self._beliefs.restore(slot, floor, zones[0] if zones else NOWHERE, sighting)
 
     def shift_restored(self, shift_s: float) -> None:
         """Add to the times that came from an earlier run. They are tied to the wall clock, and ours is not."""
@@ -120,7 +140,10 @@ class States:
         tag = self._tag(slot)
         presence = self._watched.presence[slot]
         tag.sighting = sighting = self._sighting(slot, tag)
+        if presence == ABSENT:
+            self.let_go(slot)
         if sighting and presence in (PRESENT, ABSENT):
+            tag.absent = bool(presence == ABSENT)
             events += self._move(tag, self._zones.names_of(slot) if presence == PRESENT else [], sighting.seen_s)
         entered_s = tag.entered_s if presence == PRESENT else {}
         zone = next(iter(entered_s), None)

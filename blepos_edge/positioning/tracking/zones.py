@@ -24,7 +24,7 @@ from blepos_edge.site import NOWHERE, Site
 from blepos_edge.site.outline import confine_in
 from blepos_edge.site.zone_index import ZoneIndex, candidates_at, depth_in_m, index_zones
 
-MAX_ZONES = 16  # that one tag is in or is entering; the smallest are kept
+LEAST_BORDERS = 16  # that one tag may have; more where so many zones lie on each other
 
 # These are tuned with benchmarks/accuracy.py and benchmarks/rates.py. Times are by the tag's own clock.
 # The slack is a share of accuracy_m: a wide one for a tag that lies still, and a narrow one for a tag that travels.
@@ -38,7 +38,7 @@ QUICK_MEAN_S, SLOW_MEAN_S = 1.5, 8.0
 TRAVEL_M = 0.62
 TRAVEL_JITTERS = 8.0
 THRESHOLD_S = 0.25  # How long a change takes at twice the slack.
-TAKING_SHARE = 0.35  # Of the belief, with which it can put a tag in a zone.
+TAKING_SHARE = 0.45  # Of the belief, with which it can put a tag in a zone.
 KEEPING_SHARE = 0.3  # With which it keeps one there,
 KEEPING_TRAVELLER_SHARE = 0.9  # and one that travels.
 PROBATION_S = 2.5  # After a restart, a tag's first positions take it across no border that is within their radius.
@@ -47,6 +47,7 @@ _TAG_STATE = np.dtype(
     [
         ("border_count", np.int64),
         ("restored", np.int64),  # whether its borders are from an earlier run, and it has not been heard since
+        ("known", np.int64),  # whether it has been heard since it was last absent
         ("probation_s", float),  # that is left
         ("quick_x_m", float),
         ("quick_y_m", float),
@@ -68,7 +69,7 @@ _BORDER = np.dtype(
 class _Memory(NamedTuple):
     """A row for each slot."""
 
-    borders: np.ndarray  # (slots, MAX_ZONES): the zones that a tag is in, and those that it may be entering
+    borders: np.ndarray  # (slots, some): the zones that a tag is in, and those that it may be entering
     states: np.ndarray
     zone: np.ndarray  # the smallest that it is in
     floor: np.ndarray
@@ -86,7 +87,9 @@ class Zones:
         self.last_place_m = np.zeros((slot_count, 3))  # x, y and the radius
         self._site = site
         self._index = index_zones(site)
-        self._borders = np.zeros((slot_count, min(len(site.zones), MAX_ZONES)), _BORDER)
+        most_at_a_place = int(np.diff(self._index.bucket_spans).max())
+        border_count = min(len(site.zones), max(LEAST_BORDERS, 2 * most_at_a_place))
+        self._borders = np.zeros((slot_count, border_count), _BORDER)
         self._states = np.zeros(slot_count, _TAG_STATE)
         self._memory = _Memory(
             self._borders, self._states, self.of_slot, self.floor_of_slot, self.change_count, self.last_place_m
@@ -111,6 +114,11 @@ class Zones:
         self._states["restored"][slot] = True
         self.of_slot[slot] = zones[0] if zones else NOWHERE
         self.floor_of_slot[slot] = floor
+
+    def let_go(self, slot: int) -> None:
+        """Take a tag out of every zone. When it is next heard, it enters those that it is in at once."""
+        self._states[slot] = 0
+        self.of_slot[slot] = NOWHERE
 
 
 @inner_kernel
@@ -159,8 +167,9 @@ def _follow(
         memory.last_place_m[slot, 2] = accuracy_m
         state.probation_s = PROBATION_S if state.restored else state.probation_s - elapsed_s[row]
         state.restored = False
-        afresh = math.isinf(elapsed_s[row]) or floor != memory.floor[slot] or not believed.inside[row]
+        afresh = not state.known or floor != memory.floor[slot] or not believed.inside[row]
         afresh |= elapsed_s[row] > LOST_S and sharp[row]
+        state.known = True
         memory.change_count[slot] += floor != memory.floor[slot]
         memory.floor[slot] = floor
         if not len(index.floor):
