@@ -57,7 +57,9 @@ def test_what_cannot_be_used_is_counted(site):
     assert [position.tag for position in locator.locate()] == ["forklift"]
     locator.add(5, "forklift", "east", -60)
     assert locator.locate() == []
-    assert locator.drops == dict(stale_reports=1, unlisted_reports=1, impossible_reports=1, reports_without_slot=0)
+    assert locator.drops == dict(
+        stale_reports=1, unlisted_reports=1, impossible_reports=1, reports_without_slot=0, reports_without_link=0
+    )
 
 
 @pytest.mark.parametrize(

@@ -166,7 +166,8 @@ def test_matched_tags_are_capped_and_expire_but_never_crowd_out_a_listed_one(sit
     heard, states = hear(0, b"a", b"b", b"c", b"forklift", FORKLIFT)
     assert heard == ["a", "b", "forklift"] and set(states) == set(heard) and pipeline.drops.reports_without_slot == 16
     assert hear(20, b"b", b"c") == (["b"], {})
-    assert hear(40, b"c") == (["c"], {"a": None, "c": (True, "dock"), "forklift": (False, None)})
+    assert hear(40, b"c") == ([], {"a": (False, None), "forklift": (False, None)})
+    assert hear(41, b"c") == (["c"], {"a": None, "c": (True, "dock")})
 
 
 def test_a_replay_gives_the_states_of_a_daemon_that_steps_every_window(site):

@@ -232,8 +232,8 @@ def rssi_only(recording):
 
 
 def test_a_tag_that_was_absent_owes_nothing_to_its_old_zone(site):
-    site = site._replace(zones=(Zone("corner", rates.SQUARE * 4),))
-    visits = [exact(site, np.arange(30.0), (1.5, 1.5)), exact(site, np.arange(1000.0, 1060), (5.2, 5.2))]
+    site = site._replace(zones=(Zone("corner", rates.SQUARE * 5),))
+    visits = [exact(site, np.arange(30.0), (2, 3)), exact(site, np.arange(1000.0, 1060), (6.5, 4))]
     assert [event.event for event in events_of(site, rssi_only(join_recordings(visits)))] == ["enter", "leave"]
 
 

@@ -87,6 +87,7 @@ _TAG_STATE = np.dtype(
         ("x_m", float),
         ("y_m", float),
         ("sd_m", float),
+        ("near_sd_m", float),
         ("power_db", float),
     ]
 )
@@ -102,6 +103,7 @@ class Whereabouts(NamedTuple):
     silent_share: np.ndarray  # of the anchors, whose silence went into the belief
     place_m: np.ndarray  # (tags, 2), the mean of the belief on that floor; from the calibration's origin
     sd_m: np.ndarray  # the root-mean-square distance of the whole belief from there
+    near_sd_m: np.ndarray  # the same for its part on that floor, and on that side of the outline
     doubt_m: np.ndarray  # the same for the chance that a faint tag is an ordinary one outside; 0 if that is slight
     power_db: np.ndarray
 
@@ -254,6 +256,7 @@ def _whereabouts(
     silent = np.empty(len(slots))
     place_m = np.empty((len(slots), 2))
     sd_m = np.empty(len(slots))
+    near_sd_m = np.empty(len(slots))
     doubt_m = np.empty(len(slots))
     power_db = np.empty(len(slots))
     for row in range(len(slots)):
@@ -267,9 +270,10 @@ def _whereabouts(
         place_m[row, 0] = state.x_m
         place_m[row, 1] = state.y_m
         sd_m[row] = state.sd_m
+        near_sd_m[row] = state.near_sd_m
         doubt_m[row] = state.doubt_m
         power_db[row] = state.power_db
-    return inside, floor, zones, zone_shares, silent, place_m, sd_m, doubt_m, power_db
+    return inside, floor, zones, zone_shares, silent, place_m, sd_m, near_sd_m, doubt_m, power_db
 
 
 @entry_kernel
@@ -389,9 +393,12 @@ def _decide(
             y_m += beam.mass[column] * cells.places[Y, beam.cells[column]]
     state.x_m = x_m / total
     state.y_m = y_m / total
-    variance_m2 = 0.0
+    variance_m2 = near_m2 = 0.0
     for column in range(count):
-        variance_m2 += beam.mass[column] * _squared_distance_m2(state, cells, beam.cells[column])
+        share_m2 = beam.mass[column] * _squared_distance_m2(state, cells, beam.cells[column])
+        variance_m2 += share_m2
+        near_m2 += share_m2 if labels[column] == state.floor else 0.0
+    state.near_sd_m = math.sqrt(near_m2 / total)
     state.sd_m = math.sqrt(variance_m2)
 
 

@@ -193,11 +193,14 @@ def _locate(
         )
         state.search_in_s -= elapsed_s * tags.pace[row]
         searching = state.search_in_s <= 0 or elapsed_s > LOST_S or state.floor != search.floor
+        search_sd_m = max(believed.near_sd_m[row], SEARCH_SD_CELLS * site.cell_m)
+        strayed = math.hypot(state.x_m - search.x_m, state.y_m - search.y_m) > REACH_SD * search_sd_m
+        searching |= strayed and not azimuths
         if searching:
             state.search_in_s = SEARCH_EVERY_S
             state.floor = search.floor
             state.x_m, state.y_m = believed.place_m[row, 0], believed.place_m[row, 1]
-            state.sd_x_m = state.sd_y_m = max(believed.sd_m[row], SEARCH_SD_CELLS * site.cell_m)
+            state.sd_x_m = state.sd_y_m = search_sd_m
         moments = _follow_peak(state, searching, search, heard, site, anchors, obstacles, lattice)
         if search.inside:
             _learn_power(state, power_db + moments.power_residual_db - state.power_db, elapsed_s)
