@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Tuple
 
 import numpy as np
 
-from blepos_edge.base.jit import entry_kernel, inner_kernel
+from blepos_edge.base.jit import entry_kernel, formula, inner_kernel
 from blepos_edge.base.simd import atan2
 from blepos_edge.data.positions import Acquaintance
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
@@ -33,7 +33,6 @@ ONE_PACKET_S = 0.03  # A packet's three channels are heard within this time.
 REGULAR_RATIO = 1.25  # Two gaps this alike are an interval, and not the chance of losses.
 LONGEST_INTERVAL_S = 330.0  # A longer gap is an absence.
 FIRST_ROUND_S = 10.0  # How long one counts until the interval is known, as receivers may be taking turns.
-CURRENT_INTERVALS = 1.5  # How long a slow link's measurement counts, so that one that was missed does not.
 
 # These are tuned with benchmarks/accuracy.py.
 SHARP_AZIMUTHS = 2  # With angles from this many anchors, a fix knows the room better than the belief does.
@@ -129,7 +128,7 @@ class Links:
         links = self.table.links[slot, : self.table.link_count[slot]]
         newest = sorted(zip(links["heard_s"].tolist(), links["anchor"].tolist()))[-REMEMBERED_ANCHORS:]
         interval_s = round(float(self.table.interval_s[slot]), 3)
-        limit_s = max(RECENT_S, CURRENT_INTERVALS * interval_s)
+        limit_s = _current_for_s(interval_s)
         anchors = [site.anchors[anchor].id for heard_s, anchor in newest if not heard_s < newest[-1][0] - limit_s]
         return Acquaintance(interval_s or None, round(float(self.table.regular_s[slot]), 3), anchors)
 
@@ -252,9 +251,9 @@ def _regular_s(link: Any) -> float:
     return shorter_s if is_regular else 0.0
 
 
-@inner_kernel
+@formula
 def _current_for_s(interval_s: float) -> float:
-    return max(RECENT_S, CURRENT_INTERVALS * interval_s)
+    return RECENT_S * max(interval_s, 1.0)
 
 
 @entry_kernel

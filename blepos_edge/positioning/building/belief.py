@@ -332,8 +332,11 @@ def _update(
         beams.believe(beam, count, power_bits, cell_bits, looks)
 
         odds = 1.0 if is_new and (state.settled or state.usual_seen_s < UPDATE_EVERY_S) else CHANGE_ODDS
-        _decide(state, beam, count, cells, odds, labels, shares)
-        _list_zones(state.floor, beam, count, cells, labels, shares, tags.zones[slot], tags.zone_shares[slot])
+        earlier_floor = state.floor
+        held_share = _decide(state, beam, count, cells, odds, labels, shares)
+        # What is left on a floor that the tag seems to have left says little about its rooms.
+        if held_share > 0.5 or state.floor != earlier_floor or not state.settled or is_new:
+            _list_zones(state.floor, beam, count, cells, labels, shares, tags.zones[slot], tags.zone_shares[slot])
         _learn_power(state, beam, count, cells.inside_count, min(elapsed_s, LONGEST_LOOK_S) if state.settled else 1e-3)
         if searching:
             faint = min(state.usual_db, state.power_db) < FAINT_DB
@@ -376,8 +379,8 @@ _EXCLUDED = -2  # the label of a cell that an earlier choice has ruled out
 @inner_kernel
 def _decide(
     state: Any, beam: Beam, count: int, cells: CellTables, odds: float, labels: np.ndarray, shares: np.ndarray
-) -> None:
-    """Choose inside or outside, and then the floor; and sum up the belief about that choice."""
+) -> float:
+    """Choose inside or outside, and then the floor; and sum up the belief about that choice. Returns its share."""
     for column in range(count):
         labels[column] = beam.cells[column] >= cells.inside_count
     state.outside = _choose(state.outside, odds, labels, beam.mass, count, shares)
@@ -400,6 +403,7 @@ def _decide(
         near_m2 += share_m2 if labels[column] == state.floor else 0.0
     state.near_sd_m = math.sqrt(near_m2 / total)
     state.sd_m = math.sqrt(variance_m2)
+    return total
 
 
 @inner_kernel

@@ -179,6 +179,8 @@ def _follow(
         if not sharp[row] and (believed.silent_share[row] > 0 or index.has_obstacles):
             travel = 0.0  # there a place from RSSI strays far, and the belief knows better
         claimed = NOWHERE if sharp[row] else _claim(believed, row, memory.zone[slot], travel)
+        if afresh and index.has_obstacles and not sharp[row]:
+            claimed = max(believed.zones[row, 0], NOWHERE)  # it holds none, so the likeliest needs no more
         if claimed != NOWHERE:
             x_m, y_m = confine_in(index.corners_m, index.starts, claimed, x_m, y_m)
         count = _measure(borders, state.border_count, index, floor if believed.inside[row] else NOWHERE, x_m, y_m)
