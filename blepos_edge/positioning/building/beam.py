@@ -14,7 +14,14 @@ from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
 from blepos_edge.positioning.building.motion import Motion
 from blepos_edge.positioning.building.silence import POWER_COUNT, POWERS_DB, SilenceTable
 from blepos_edge.positioning.links import Evidence
-from blepos_edge.radio.likelihood import add_angle_bits, angle_spread, misfit, obstructed_rssi_db2, silence_bits
+from blepos_edge.radio.likelihood import (
+    SCALE_POWER,
+    add_angle_bits,
+    angle_spread,
+    misfit,
+    obstructed_rssi_db2,
+    silence_bits,
+)
 from blepos_edge.radio.model import NOISE, predict_angles, predict_rssi
 from blepos_edge.radio.obstacles import X, Y, Z, look_up_loss
 
@@ -273,6 +280,11 @@ def weigh(
             azimuth_deg2 = anchor[NOISE + AZIMUTH] ** 2
             elevation_deg2 = anchor[NOISE + ELEVATION] ** 2
             _spread_of_angles(anchor, beam.places, blur_m, loss_db, azimuth_deg2, width, weight)
+            # A cell's blur is known, unlike a wall's effect. So its 1 / s counts in full, or large cells would fit
+            # best.
+            rest_power = single((1 - SCALE_POWER) * (2 - math.isnan(azimuth_deg) - math.isnan(elevation_deg)) / 2)
+            for column in range(width):
+                cell_bits[column] -= rest_power * log2(weight[column] / angle_spread(loss_db[column]))
             predict_angles(anchor, beam.places, width, beam.predicted)
             add_angle_bits(
                 azimuth_deg, elevation_deg, azimuth_deg2, elevation_deg2, beam.predicted, weight, width, cell_bits
