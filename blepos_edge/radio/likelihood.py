@@ -26,7 +26,7 @@ from blepos_edge.radio.model import AZIMUTH_SHARPNESS
 # These are tuned with benchmarks/accuracy.py.
 DEGREES_OF_FREEDOM = 2.0
 LOSS_ERROR_SHARE = 0.2  # The standard deviation of an obstacle's loss, as a share of it.
-WORST_ELEVATION_MISFIT = 4.0  # Floors and ceilings mirror a ray, and such an elevation may be anything.
+WORST_ELEVATION_MISFIT = 2.5  # Floors and ceilings mirror a ray, and such an elevation may be anything.
 BLOCKING_DB = 10.0  # Behind this loss, the direct ray is lost among the reflections.
 REFLECTED_SPREAD = 3.0  # The variance of such an angle, against that of one in plain sight.
 SCALE_POWER = 0.5  # Of an angle's 1 / s. In full it would draw tags into plain sight, as walls are only roughly known.
