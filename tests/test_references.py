@@ -92,7 +92,7 @@ def test_the_posterior_is_the_brute_force_one(site, seed):
     lattice.bits[:128] = np.log2(prior)
     known = (np.where(heard, measured, np.nan).astype(np.float32), (scale**2).astype(np.float32))
     found = outer(posterior)(
-        Heard(np.arange(4), *known, power_db, power_sd_db**2, np.empty((0, 0), np.uint8)),
+        Heard(np.arange(4), *known, power_db, power_sd_db**2, np.empty((0, 0), np.uint8), np.empty((0, 0), np.int8)),
         calibration.rows,
         calibration.obstacles,
         lattice,
@@ -124,7 +124,7 @@ def test_the_beam_weighs_heard_and_silent_anchors_as_brute_force_does():
     level_dbm = level_dbm + POWERS_DB[:, None, None]
     scale_db = np.hypot(beam.RSSI_NOISE_FACTOR * radio.RSSI_NOISE_DB, likelihood.LOSS_ERROR_SHARE * loss_db[:, heard])
     logs = stats.t.logpdf(rssi_dbm - level_dbm[..., heard], beam.RSSI_DEGREES_OF_FREEDOM, scale=scale_db).sum(axis=-1)
-    too_faint = stats.logistic(likelihood.SENSITIVITY_DBM, likelihood.SENSITIVITY_SCALE_DB / np.log(2)).sf(level_dbm)
+    too_faint = stats.logistic(site.sensitivity_dbm, likelihood.SENSITIVITY_SCALE_DB / np.log(2)).sf(level_dbm)
     logs += np.log(too_faint + likelihood.MISS_SHARE * (1 - too_faint))[..., [1, 4]].sum(axis=-1)
     assert np.ptp(scratch.bits[:, :50] - logs / np.log(2)) < 0.03 and np.ptp(logs) > 10
 

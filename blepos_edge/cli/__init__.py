@@ -17,7 +17,7 @@ COMMANDS = {
     "replay": "print the positions that run would have published for a recording",
     "evaluate": "measure the error against a survey's truth",
     "train": "train a model on surveys",
-    "calibrate": "fit each anchor's orientation, path loss and noise to surveys",
+    "calibrate": "learn from surveys how the anchors hang and how the building sounds",
     "record": "record reports, with the true place for a survey",
     "doctor": "check each link from the ports to the broker, and say what to fix",
     "engine": "build, check and time a model's TensorRT engines",

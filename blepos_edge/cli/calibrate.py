@@ -1,4 +1,6 @@
-"""Fit each anchor's orientation, path loss and noise to surveys, and write a copy of the site file that has them.
+"""Learn from surveys how the anchors hang and how the building sounds, and write a site file with what helps.
+
+It is judged at places that were held out. If nothing helps there, nothing is written, and the status is 1.
 
 example: blepos calibrate site.toml survey.csv --out calibrated.toml
 """
@@ -6,22 +8,13 @@ example: blepos calibrate site.toml survey.csv --out calibrated.toml
 import argparse
 from pathlib import Path
 
-import numpy as np
-import tomlkit
-
-from blepos_edge.base.errors import UserError
-from blepos_edge.base.files import free_name_beside, replacing
+from blepos_edge.base.files import free_name_beside, refuse_non_file, replacing
 from blepos_edge.cli import options, overwriting
-from blepos_edge.config.document import make_paths_absolute, read_document
-from blepos_edge.config.load import load_site
-from blepos_edge.site import Anchor
-from blepos_edge.survey.calibrate import MIN_SPOTS, calibrate
-from blepos_edge.survey.evaluate import join_scores, score
-from blepos_edge.survey.examples import window_means
+from blepos_edge.cli.evaluate import print_table
+from blepos_edge.site import Site
+from blepos_edge.survey.improve import improve
 from blepos_edge.survey.load import load_survey
-from blepos_edge.survey.stretches import stretches_of
-
-FITTED_KEYS = Anchor._fields[Anchor._fields.index("yaw_deg") : Anchor._fields.index("elevation_noise_deg") + 1]
+from blepos_edge.survey.site_writer import ANCHOR_KEYS, SITE_KEYS, write_site
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,40 +32,42 @@ def _keep_copy(path: Path) -> None:
     print(f"The earlier {path} is kept as {copy}.")
 
 
-def main(args: argparse.Namespace) -> None:
+def _print_changes(entered: Site, improved: Site) -> None:
+    pairs = [(old, new) for old, new in zip(entered.anchors, improved.anchors) if new != old]
+    keys = [key for key in ANCHOR_KEYS if any(getattr(new, key) != getattr(old, key) for old, new in pairs)]
+    width = max(map(len, ["anchor", *entered.anchor_ids]))
+    print("anchor".ljust(width), *keys, sep="  ")
+    for _, anchor in pairs:
+        cells = ("" if getattr(anchor, key) is None else str(getattr(anchor, key)) for key in keys)
+        print(anchor.id.ljust(width), *(cell.rjust(len(key)) for cell, key in zip(cells, keys)), sep="  ")
+    for key in SITE_KEYS:
+        if getattr(improved, key) != getattr(entered, key):
+            print(f"{key} goes from {getattr(entered, key):g} to {getattr(improved, key):g}.")
+
+
+def main(args: argparse.Namespace) -> int:
     site = options.site(args)
+    refuse_non_file(args.out)
     overwriting.refuse_inputs(args.out, [*args.surveys, *overwriting.files_named_by(site)])
     overwriting.refuse_loss(args, "site file", overwriting.is_site_file)
-    surveys = [load_survey(site, path, needs_places=True) for path in args.surveys]
-    used = np.isin(site.anchor_ids, options.ignored_anchors(args, site), invert=True)
-    surveys = [survey.take(used[survey.reports.anchor]) for survey in surveys]
-    fits = calibrate(site, window_means(site, stretches_of(surveys)))
-    if all(fit.spot_count < MIN_SPOTS for fit in fits):
-        raise UserError(f"the survey covers too few places. Record at {MIN_SPOTS} or more that are a metre apart.")
+    surveys = [load_survey(site, path) for path in args.surveys]
+    ignored = options.ignored_anchors(args, site)
+    improvement = improve(site, surveys, ignored)
 
-    document = read_document(args.site)
-    width = max(map(len, ["anchor", *site.anchor_ids]))
-    print("anchor".ljust(width), *FITTED_KEYS, sep="  ")
-    for table, entered, fit in zip(document["anchor"], site.anchors, fits):
-        for key in FITTED_KEYS:
-            if getattr(fit.anchor, key) != getattr(entered, key):
-                table[key] = round(getattr(fit.anchor, key), 2 if key == "path_loss_exponent" else 1) + 0.0
-        print(entered.id.ljust(width), *(str(table.get(key, "")).rjust(len(key)) for key in FITTED_KEYS), sep="  ")
-    if args.out.resolve().parent != args.site.resolve().parent:
-        make_paths_absolute(document, args.site)
-    calibrated = tomlkit.dumps(document).encode()
-    if args.out.is_file() and overwriting.is_site_file(args.out) and args.out.read_bytes() != calibrated:
+    if improvement.gained:
+        _print_changes(site, improvement.site)
+    for finding in improvement.findings:
+        print(finding)
+    rows = [{"held out": "before", **improvement.before}, {"held out": "after", **improvement.after}]
+    print_table(rows if improvement.gained else rows[:1], "held out")
+    if not improvement.gained:
+        print("No change helped beyond doubt where the survey was held out, so nothing was written.")
+        return 1
+    if args.out.is_file() and overwriting.is_site_file(args.out):
         _keep_copy(args.out)
-    with replacing(args.out, copy_of=args.site) as file:
-        file.write(calibrated)
-
-    for fit in fits:
-        if fit.finding and fit.anchor.id not in args.ignore_anchor:
-            print(f'Anchor "{fit.anchor.id}" {fit.finding}.')
-    before_m, after_m = (
-        join_scores(score(each, None, survey) for survey in surveys).error_m.mean()
-        for each in (site, load_site(args.out))
-    )
+    map_path = write_site(site, improvement.site, args.out)
+    print(f"Kept: {'; '.join(improvement.kept)}.")
     print(
-        f"Wrote {args.out}. The mean error of geometry on these surveys goes from {before_m:.2f} m to {after_m:.2f} m."
+        f"Wrote {args.out}." + (f" It needs {map_path.name} beside it, so copy the two together." if map_path else "")
     )
+    return 0

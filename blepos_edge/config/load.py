@@ -10,6 +10,7 @@ from blepos_edge.config.schema import FILE_KEYS, OUTPUT_TABLES
 from blepos_edge.site import Mqtt, Positioning
 from blepos_edge.site.layout import Anchor, Floor, Receiver, Site, Wall, Zone
 from blepos_edge.site.settings import FloorPlan
+from blepos_edge.site.shadowing import read_shadowing
 from blepos_edge.site.tags import Tag, TagList
 
 TLS_PORT = 8883
@@ -33,6 +34,8 @@ def parse_site(text: str, path: Path) -> Site:
         floors = [{"outline_m": tables["site"].pop("outline_m"), "plan": tables.pop("floor_plan", None)}]
     for table in [*tables.values(), *(floor.get("plan") or {} for floor in floors)]:
         table.update({key: path.parent / table[key] for key in FILE_KEYS if key in table})
+    if "shadowing" in tables["site"]:
+        tables["site"]["shadowing"] = read_shadowing(tables["site"]["shadowing"])
     return Site(
         path,
         floors=tuple(sorted(map(_floor, floors), key=lambda floor: floor.level_m)),

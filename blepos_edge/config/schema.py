@@ -30,7 +30,15 @@ from blepos_edge.sources.protocols.registry import PROTOCOLS
 BACKENDS = ("auto", "tensorrt", "onnxruntime")
 
 
-FILE_KEYS = ("model", "password_file", "ca_file", "cert_file", "key_file", "image")  # relative to the site file
+FILE_KEYS = (
+    "model",
+    "shadowing",
+    "password_file",
+    "ca_file",
+    "cert_file",
+    "key_file",
+    "image",
+)  # relative to the site file
 
 MAX_ENTRIES = {"floor": 64, "anchor": 2048, "receiver": 2048, "tag": 4096, "zone": 1024, "wall": 4096}
 
@@ -47,6 +55,8 @@ TABLES: Dict[str, Keys] = {
         Required("tag_height_m"): _height,
         "wall_loss_db": _loss,
         "floor_loss_db": _loss,
+        "sensitivity_dbm": number(-127, -40),
+        "shadowing": file_name,
     },
     "floor": {
         Required("name"): label,

@@ -10,12 +10,12 @@ import numpy as np
 from blepos_edge.base.errors import UserError
 from blepos_edge.inference.cpu import OnnxRuntimeBackend
 from blepos_edge.site import Anchor, Site
+from blepos_edge.site.layout import MAX_SHIFT_M
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-MAX_SHIFT_M = 0.25  # an anchor that has moved further than this is another anchor to a model
-MAX_TURN_DEG = 8.0  # as is one that has turned further; two calibrations of one anchor differ by less
+MAX_TURN_DEG = 8.0  # an anchor that has turned further is another to a model; two calibrations differ by less
 MAX_FILE_BYTES = 200_000_000
 
 

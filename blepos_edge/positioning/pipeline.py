@@ -52,7 +52,7 @@ class Pipeline:
         self._history = History(self._tags.capacity)
         self._links = Links(self._tags, len(site.anchors))
         self._beliefs = Beliefs(site, cells, calibration, self._tags)
-        self._geometry = geometry.Geometry(site, cells, calibration, self._beliefs.losses_db, self._tags)
+        self._geometry = geometry.Geometry(site, cells, calibration, self._beliefs, self._tags)
         self._tracker = Tracker(site, self._tags)
         self._zones = Zones(site, self._tags.capacity)
         self._moves = Moves(self._tags.capacity, self._links)

@@ -3,15 +3,17 @@
 from typing import Optional, Sequence, Union
 
 import numpy as np
+from scipy.spatial import cKDTree
 
 from blepos_edge.base.jit import entry_kernel
 from blepos_edge.data.reports import RSSI
 from blepos_edge.radio import model as radio
-from blepos_edge.radio.obstacles import Obstacles, obstruct, survey_obstacles
+from blepos_edge.radio.obstacles import FLOOR, Obstacles, Z, obstruct, survey_obstacles
 from blepos_edge.site import Anchor, Site
 
 Heights = Union[float, np.ndarray]  # above the tag's own floor; one for all places, or one for each
 Floors = Union[int, np.ndarray]
+_FLOORS_APART = np.array([1, 1, 100])  # so that no place is near one on another floor
 
 
 class Calibration:
@@ -31,6 +33,11 @@ class Calibration:
             floor = site.floor_of(entered)
             rows.append(radio.as_row(anchor, np.array([*self.origin_m, -site.floors[floor].level_m]), floor))
         self.rows = np.array(rows)  # the anchors, as the kernels take them
+        self._shadowing = site.shadowing
+        rows_by_id = site.shadowed_rows
+        self._shadowed_row = [rows_by_id.get(anchor.id) for anchor in site.anchors]
+        if site.shadowing:
+            self._shadowed_places = cKDTree((site.shadowing.places_m - [*self.origin_m, 0]) * _FLOORS_APART)
 
     def places(self, places_m: np.ndarray, height_m: Heights, floor: Floors = 0) -> np.ndarray:
         """The (places, 2) as the kernels take them."""
@@ -49,10 +56,24 @@ class Calibration:
             row[:] = self.loss_db(anchor, places).round().clip(0, 255)
         return losses_db
 
+    def shadows_db(self, places: np.ndarray, anchors: Optional[Sequence[int]] = None) -> np.ndarray:
+        """What the shadowing map takes off besides, int8 (anchors, places). It has no rows if the site has no map."""
+        if not self._shadowing:
+            return np.empty((0, places.shape[1]), np.int8)
+        places_m = np.column_stack([places[:Z].T, self.obstacles.levels_m[places[FLOOR].astype(int)]])
+        gap_m, nearest = self._shadowed_places.query(places_m * _FLOORS_APART)
+        reached = gap_m <= self._shadowing.reach_m
+        rows = self._shadowed_row if anchors is None else [self._shadowed_row[anchor] for anchor in anchors]
+        shadows_db = np.zeros((len(rows), places.shape[1]), np.int8)
+        for own_db, row in zip(shadows_db, rows):
+            if row is not None:
+                own_db[reached] = self._shadowing.shadows_db[row, nearest[reached]]
+        return shadows_db
+
     def expected_by(self, anchor: int, places: np.ndarray) -> np.ndarray:
         """One anchor's error-free measurements, (places, 3). Angles are NaN where there are none."""
         measured = radio.predict(self.rows[anchor], places)
-        measured[:, RSSI] -= self.loss_db(anchor, places)
+        measured[:, RSSI] -= self.loss_db(anchor, places) + self.shadows_db(places, [anchor]).sum(axis=0)
         return measured
 
     def expected(self, places_m: np.ndarray, height_m: Heights, floor: Floors = 0) -> np.ndarray:

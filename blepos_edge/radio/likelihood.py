@@ -6,17 +6,19 @@ reflection from deciding:
     p(e) is proportional to (1 + e^2 / (v s^2)) ^ (-(v + 1) / 2) / s
 
 The base of that power is the residual's misfit. s grows with the loss of what stands in the way. An anchor is silent if
-the signal is under its sensitivity, or if it missed every packet. So for the level r that it should have had:
+the signal is under its sensitivity, or if it missed every packet. So for the margin r by which it should have been
+over:
 
-    p(silence) = MISS_SHARE + (1 - MISS_SHARE) / (1 + 2 ^ ((r - SENSITIVITY_DBM) / SENSITIVITY_SCALE_DB))
+    p(silence) = MISS_SHARE + (1 - MISS_SHARE) / (1 + 2 ^ (r / SENSITIVITY_SCALE_DB))
 
 The kernels here are for vectorised loops; `base/simd.py` has their rules.
 """
 
 import math
-from typing import Any
+from typing import Any, Tuple
 
 import numpy as np
+from scipy.special import expit
 
 from blepos_edge.base.jit import formula, inner_kernel
 from blepos_edge.base.simd import exp2, log2, single
@@ -30,7 +32,6 @@ WORST_ELEVATION_MISFIT = 2.5  # Floors and ceilings mirror a ray, and such an el
 BLOCKING_DB = 10.0  # Behind this loss, the direct ray is lost among the reflections.
 REFLECTED_SPREAD = 3.0  # The variance of such an angle, against that of one in plain sight.
 SCALE_POWER = 0.5  # Of an angle's 1 / s. In full it would draw tags into plain sight, as walls are only roughly known.
-SENSITIVITY_DBM = -92.0  # Where half of the packets are heard. It is above a data sheet's, since signals fade.
 SENSITIVITY_SCALE_DB = 2.5
 MISS_SHARE = 0.2  # It is high, as it also stands for receivers and beacons that have died unnoticed.
 
@@ -47,10 +48,28 @@ def deviance(residuals: np.ndarray, scale: Any) -> np.ndarray:
 
 
 @inner_kernel
-def silence_bits(level_dbm: Any) -> Any:
+def silence_bits(margin_db: Any) -> Any:
     """log2 p(silence)."""
-    odds = exp2(min((level_dbm - single(SENSITIVITY_DBM)) * single(1 / SENSITIVITY_SCALE_DB), single(60)))
+    odds = exp2(min(margin_db * single(1 / SENSITIVITY_SCALE_DB), single(60)))
     return log2(single(MISS_SHARE) + single(1 - MISS_SHARE) / (single(1) + odds))
+
+
+def _too_faint(margin_db: np.ndarray) -> np.ndarray:
+    return expit(-margin_db * (math.log(2) / SENSITIVITY_SCALE_DB))
+
+
+def silence_log(margin_db: np.ndarray) -> np.ndarray:
+    """ln p(silence), of whole arrays."""
+    return np.log(MISS_SHARE + (1 - MISS_SHARE) * _too_faint(margin_db))
+
+
+def silence_slopes(margin_db: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
+    """For fitting a level to a silence: the slope of that, and a stand-in for its curvature that is never negative."""
+    per_db = math.log(2) / SENSITIVITY_SCALE_DB
+    too_faint = _too_faint(margin_db)
+    not_missed = (1 - MISS_SHARE) * too_faint / (MISS_SHARE + (1 - MISS_SHARE) * too_faint)
+    slope = -not_missed * (1 - too_faint) * per_db
+    return slope, -slope * np.maximum(too_faint, 0.5) * per_db
 
 
 @inner_kernel

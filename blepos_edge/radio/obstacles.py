@@ -193,6 +193,13 @@ def obstruct(
 
 
 @inner_kernel
+def shade(shadows_db: np.ndarray, anchor: int, cells: np.ndarray, count: int, level_dbm: np.ndarray) -> None:
+    """Take a table of `Calibration.shadows_db` off the levels at the first `count` of these columns."""
+    for place in range(count if len(shadows_db) else 0):
+        level_dbm[place] -= shadows_db[anchor, cells[place]]
+
+
+@inner_kernel
 def look_up_loss(losses_db: np.ndarray, anchor: int, cells: np.ndarray, count: int, loss_db: np.ndarray) -> None:
     """As `obstruct`, but from a table of `Calibration.losses_db`, for the first `count` of these columns."""
     if len(losses_db):

@@ -1,16 +1,18 @@
 """What a site file describes, once it has been checked. Fields are named after its keys, and hold their defaults."""
 
 from pathlib import Path
-from typing import Any, List, Mapping, NamedTuple, Optional, Tuple, Union
+from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Tuple, Union
 
 import numpy as np
 
 from blepos_edge.data.recording import Names
 from blepos_edge.site.outline import area_m2, depths_m
 from blepos_edge.site.settings import FloorPlan, Mqtt, Positioning
+from blepos_edge.site.shadowing import Shadowing
 from blepos_edge.site.tags import TagList
 
 ANGLE_CONVENTIONS = ("direct", "spherical", "polar")
+MAX_SHIFT_M = 0.25  # an anchor that has moved further than this is another anchor to all that was learnt of it
 NOWHERE = -1  # in the place of an index: in no zone, on no floor or in no cell
 
 
@@ -105,6 +107,8 @@ class Site(NamedTuple):
     walls: Tuple[Wall, ...] = ()
     wall_loss_db: float = 7.0  # of an inside wall of brick
     floor_loss_db: float = 8.0  # of a floor of timber or thin concrete
+    sensitivity_dbm: float = -92.0  # where half of the packets are heard; above a data sheet's, since signals fade
+    shadowing: Optional[Shadowing] = None
 
     @property
     def anchor_ids(self) -> List[str]:
@@ -147,6 +151,23 @@ class Site(NamedTuple):
 
     def floor_of(self, thing: Union[Anchor, Zone, Wall]) -> int:
         return self.floor_names.index(thing.floor) if thing.floor else 0
+
+    def place_of_m(self, anchor: Anchor) -> np.ndarray:
+        """Its x, y and z, with z on the scale of the floors' levels."""
+        return np.add(anchor.position_m, [0, 0, self.floors[self.floor_of(anchor)].level_m])
+
+    @property
+    def shadowed_rows(self) -> Dict[str, int]:
+        """By anchor id, the rows of the shadowing map that still hold, as their anchors have not moved."""
+        if not self.shadowing:
+            return {}
+        rows = {anchor_id: row for row, anchor_id in enumerate(self.shadowing.anchor_ids.tolist())}
+        return {
+            anchor.id: rows[anchor.id]
+            for anchor in self.anchors
+            if anchor.id in rows
+            and np.linalg.norm(self.place_of_m(anchor) - self.shadowing.anchors_m[rows[anchor.id]]) <= MAX_SHIFT_M
+        }
 
     @property
     def tag_heights_m(self) -> List[float]:

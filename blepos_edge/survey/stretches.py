@@ -8,6 +8,7 @@ import numpy as np
 from blepos_edge.base.errors import UserError
 from blepos_edge.data.recording import Recording, join_recordings
 from blepos_edge.data.reports import TAG_ID
+from blepos_edge.positioning.links import LONGEST_INTERVAL_S, ONE_PACKET_S, REGULAR_RATIO
 from blepos_edge.positioning.window import LOST_S
 from blepos_edge.site import Site, Tag, TagList
 
@@ -17,15 +18,28 @@ MIN_SURVEY_WINDOWS = 100
 
 
 def stretches(survey: Recording, longest_s: float = np.inf) -> List[Recording]:
-    """Each tag's reports, cut at every silence that restarts its filters, and into pieces of about `longest_s`."""
+    """Each tag's reports, cut at every silence that restarts its filters, and into pieces of about `longest_s`.
+
+    Both are by the tag's own clock. Pieces without any truth are left out.
+    """
     pieces = []
-    for tag_id in np.unique(survey.reports.tag[survey.has_place]):
+    has_truth = survey.has_truth
+    for tag_id in np.unique(survey.reports.tag[has_truth]):
         rows = np.flatnonzero(survey.reports.tag == tag_id)
-        for run in np.split(rows, np.flatnonzero(np.diff(survey.reports.time_s[rows]) > LOST_S) + 1):
-            time_s = survey.reports.time_s[run] - survey.reports.time_s[run[0]]
+        own_s = survey.reports.time_s[rows] / _pace(survey.take(rows))
+        for run in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(own_s) > LOST_S) + 1):
+            time_s = own_s[run] - own_s[run[0]]
             count = max(int(np.ceil(time_s[-1] / longest_s - 0.5)), 1)
-            pieces += np.split(run, time_s.searchsorted(np.arange(1, count) * time_s[-1] / count))
-    return [survey.take(rows) for rows in pieces if not np.isnan(survey.truth_m[rows, 0]).all()]
+            pieces += np.split(rows[run], time_s.searchsorted(np.arange(1, count) * time_s[-1] / count))
+    return [survey.take(rows) for rows in pieces if has_truth[rows].any()]
+
+
+def _pace(own: Recording) -> float:
+    """The real seconds in one of a tag's own, by the anchor that heard it most often."""
+    gaps_s = np.diff(own.reports.time_s[own.reports.anchor == np.bincount(own.reports.anchor).argmax()])
+    gaps_s = gaps_s[(gaps_s > ONE_PACKET_S) & (gaps_s < LONGEST_INTERVAL_S)]
+    interval_s = float(np.median(gaps_s)) if len(gaps_s) else 1.0
+    return interval_s if interval_s > REGULAR_RATIO else 1.0
 
 
 def stretches_of(surveys: Sequence[Recording]) -> List[Recording]:

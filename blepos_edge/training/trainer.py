@@ -10,9 +10,10 @@ from tqdm import tqdm
 from blepos_edge.data.recording import Recording
 from blepos_edge.radio.calibration import Calibration
 from blepos_edge.site import Site
-from blepos_edge.survey.calibrate import calibrate
 from blepos_edge.survey.evaluate import Scores
 from blepos_edge.survey.examples import Examples, window_means
+from blepos_edge.survey.lessons import EVERY_LESSON, SHADOWING, Learner
+from blepos_edge.survey.looks import look_at
 
 
 class Trainer(abc.ABC):
@@ -35,7 +36,8 @@ class Trainer(abc.ABC):
     def fit(self, parts: Sequence[Recording]) -> None:
         """Calibrate the anchors on stretches of survey, and train on them. A second call carries on from the first."""
         means = window_means(self.site, parts)
-        self.calibration = Calibration(self.site, [fit.anchor for fit in calibrate(self.site, means)])
+        lessons = Learner(self.site, look_at(self.site, parts)).learn()
+        self.calibration = Calibration(lessons.applied(frozenset(EVERY_LESSON) - {SHADOWING}))
         self.fit_network(parts, means)
 
     @abc.abstractmethod

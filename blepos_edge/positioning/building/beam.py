@@ -23,7 +23,7 @@ from blepos_edge.radio.likelihood import (
     silence_bits,
 )
 from blepos_edge.radio.model import NOISE, predict_angles, predict_rssi
-from blepos_edge.radio.obstacles import X, Y, Z, look_up_loss
+from blepos_edge.radio.obstacles import X, Y, Z, look_up_loss, shade
 
 # Limits on time and memory.
 KEPT_CELLS = 128  # from one update to the next
@@ -45,6 +45,7 @@ class CellTables(NamedTuple):
     places: np.ndarray  # float32 (4, cells), as the radio model takes them, for a tag at `height_m`
     height_m: float
     losses_db: np.ndarray  # see `Calibration.losses_db`; it serves for every height
+    shadows_db: np.ndarray  # see `Calibration.shadows_db`
     blur_m: np.ndarray  # float32
     zone: np.ndarray
     inside_count: int
@@ -252,13 +253,14 @@ def weigh(
         anchor = anchors[evidence.anchor[link]]
         look_up_loss(cells.losses_db, evidence.anchor[link], beam.cells, width, loss_db)
         predict_rssi(anchor, beam.places, width, level_dbm)
+        shade(cells.shadows_db, evidence.anchor[link], beam.cells, width, level_dbm)
         for column in range(width):
             level_dbm[column] -= loss_db[column]
         if heed_silence and silence.counted[evidence.anchor[link]]:  # the table has it as silent
             for power in range(POWER_COUNT):
-                power_db = POWERS_DB[power]
+                offset_db = POWERS_DB[power] - single(silence.sensitivity_dbm)
                 for column in range(width if beam.alive[power] else 0):
-                    beam.bits[power, column] -= silence_bits(level_dbm[column] + power_db)
+                    beam.bits[power, column] -= silence_bits(level_dbm[column] + offset_db)
 
         rssi_dbm = evidence.measured[link, RSSI]
         if not math.isnan(rssi_dbm):

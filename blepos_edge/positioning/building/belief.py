@@ -41,6 +41,7 @@ MOST_STEPS = 4  # of the random walk, in one update
 # These are tuned with benchmarks/accuracy.py.
 SETTLING_S = 0.15  # Receivers report one packet within this time of each other.
 LOOKS_PER_S = 0.5
+MAPPED_LOOKS_PER_S = 0.6  # with a shadowing map, which has taken out much of what persists
 SHARP_LOOKS_PER_S = 1.0  # with angles
 LONGEST_LOOK_S = 1.5
 JUMP_SHARE = 1e-6  # The trace that a search scatters.
@@ -126,11 +127,13 @@ class Beliefs:
         self._motion = random_walk(site, cells)
         carried = calibration.places(cells.place_m, site.tag_height_m, cells.floor)
         self.losses_db = calibration.losses_db(carried)
-        self.silence = Silence(site, calibration, carried, self.losses_db)
+        self.shadows_db = calibration.shadows_db(carried)
+        self.silence = Silence(site, calibration, carried, self.losses_db, self.shadows_db)
         self._cells = CellTables(
             places=carried,
             height_m=site.tag_height_m,
             losses_db=self.losses_db,
+            shadows_db=self.shadows_db,
             blur_m=(BLUR_SHARE * np.sqrt(cells.area_m2)).astype(single),
             zone=cells.zone,
             inside_count=cells.inside_count,
@@ -328,7 +331,8 @@ def _update(
         outside_bits = SHARP_OUTSIDE_BITS if sharp else OUTSIDE_BITS
         for column in range(count):
             cell_bits[column] = -outside_bits if beam.cells[column] >= cells.inside_count else 0.0
-        looks = (SHARP_LOOKS_PER_S if sharp else LOOKS_PER_S) * min(elapsed_s, LONGEST_LOOK_S)
+        looks_per_s = SHARP_LOOKS_PER_S if sharp else MAPPED_LOOKS_PER_S if len(cells.shadows_db) else LOOKS_PER_S
+        looks = looks_per_s * min(elapsed_s, LONGEST_LOOK_S)
         beams.believe(beam, count, power_bits, cell_bits, looks)
 
         odds = 1.0 if is_new and (state.settled or state.usual_seen_s < UPDATE_EVERY_S) else CHANGE_ODDS

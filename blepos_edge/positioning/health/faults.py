@@ -94,8 +94,15 @@ def _score(sighting: Sighting, anchors: np.ndarray, obstacles: Obstacles, lattic
     rank_if_quiet = np.zeros(count, np.int64)
     measured = np.empty_like(sighting.measured)
     no_losses_db = np.empty((0, 0), np.uint8)
+    no_shadows_db = np.empty((0, 0), np.int8)
     heard = Heard(
-        sighting.anchor, measured, sighting.variance, sighting.power_db, sighting.power_variance_db2, no_losses_db
+        sighting.anchor,
+        measured,
+        sighting.variance,
+        sighting.power_db,
+        sighting.power_variance_db2,
+        no_losses_db,
+        no_shadows_db,
     )
 
     for link in range(count):

@@ -13,7 +13,7 @@ import numpy as np
 from blepos_edge.base.jit import entry_kernel, inner_kernel
 from blepos_edge.base.simd import log2, single
 from blepos_edge.data.reports import RSSI
-from blepos_edge.positioning.building.belief import Whereabouts
+from blepos_edge.positioning.building.belief import Beliefs, Whereabouts
 from blepos_edge.positioning.fixes import CORRELATION_S, COV_XY, FIX_COLUMNS, LAG_S, LONGEST_FIX_S, VAR_X, VAR_Y, X, Y
 from blepos_edge.positioning.links import SHARP_AZIMUTHS, Evidence, azimuth_count
 from blepos_edge.positioning.methods.posterior import MOST_ANCHORS, Heard, Lattice, Moments, posterior
@@ -92,6 +92,7 @@ class _Map(NamedTuple):
     pixel_m: float
     cell_m: float
     losses_db: np.ndarray  # see `Calibration.losses_db`
+    shadows_db: np.ndarray
     boxes_m: np.ndarray  # (floors, 2, 2)
     origin_m: np.ndarray
     variance_share: float
@@ -109,9 +110,7 @@ class _Search(NamedTuple):
 
 
 class Geometry:
-    def __init__(
-        self, site: Site, cells: Cells, calibration: Calibration, losses_db: np.ndarray, tags: TagSlots
-    ) -> None:
+    def __init__(self, site: Site, cells: Cells, calibration: Calibration, beliefs: Beliefs, tags: TagSlots) -> None:
         self._calibration = calibration
         self._tags = tags
         origin_m = calibration.origin_m
@@ -123,7 +122,8 @@ class Geometry:
             corner_m,
             pixels.cell_m,
             cells.size_m,
-            losses_db,
+            beliefs.losses_db,
+            beliefs.shadows_db,
             boxes_m - origin_m,
             origin_m,
             PLAIN_SIGHT_SHARE if site.all_walls else 1.0,
@@ -182,6 +182,7 @@ def _locate(
             power_db,
             _power_variance_db2(state.power_seen_s),
             site.losses_db if believed.inside[row] and not azimuths else site.losses_db[:0],
+            site.shadows_db if believed.inside[row] else site.shadows_db[:0],
         )
         search = _Search(
             floor=believed.floor[row],

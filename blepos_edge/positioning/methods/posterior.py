@@ -25,7 +25,7 @@ from blepos_edge.radio.likelihood import (
     obstructed_rssi_db2,
 )
 from blepos_edge.radio.model import predict_angles, predict_rssi
-from blepos_edge.radio.obstacles import Obstacles, X, Y, look_up_loss, obstruct
+from blepos_edge.radio.obstacles import Obstacles, X, Y, look_up_loss, obstruct, shade
 
 MOST_POINTS = 256
 MOST_ANCHORS = 48  # a limit on time; the loudest take part
@@ -41,6 +41,7 @@ class Heard(NamedTuple):
     power_variance_db2: float
     # Of `Calibration.losses_db`, to take a point's loss for its cell's, which is much quicker. Or no rows of it.
     losses_db: np.ndarray
+    shadows_db: np.ndarray  # the same, of `Calibration.shadows_db`
 
 
 class Lattice(NamedTuple):
@@ -98,6 +99,7 @@ def posterior(heard: Heard, anchors: np.ndarray, obstacles: Obstacles, lattice: 
         else:
             obstruct(obstacles, heard.anchor[link], anchor, places, count, loss_db)
         predict_rssi(anchor, places, count, level_dbm)
+        shade(heard.shadows_db, heard.anchor[link], cells, count, level_dbm)
         if not math.isnan(heard.measured[link, RSSI]):
             sent_dbm = heard.measured[link, RSSI] - power_db
             variance_db2 = heard.variance[link, RSSI]

@@ -1,4 +1,4 @@
-"""Fitting each anchor's orientation, path loss and noise to a survey."""
+"""Fitting how each anchor hangs, and the noise of its angles, to the looks of a survey that have the true place."""
 
 import itertools
 from typing import List, NamedTuple, Optional, Tuple
@@ -9,61 +9,65 @@ from scipy.spatial.transform import Rotation
 
 from blepos_edge.data.reports import AZIMUTH, RSSI
 from blepos_edge.radio import model as radio
-from blepos_edge.radio.calibration import Calibration
 from blepos_edge.radio.likelihood import deviance
-from blepos_edge.radio.obstacles import Z
 from blepos_edge.site import Anchor, Site
-from blepos_edge.survey.examples import Examples
+from blepos_edge.survey.looks import Looks
 from blepos_edge.survey.spots import even_chances, spot_numbers
 
 # These are tuned with benchmarks/accuracy.py.
-SAMPLE_SIZE = 3000  # windows, drawn evenly over the surveyed places
+SAMPLE_SIZE = 1500  # looks, drawn evenly over the surveyed places
 MIN_SPOTS = 5  # from fewer places, a crooked anchor cannot be told from a reflection
 SPOT_M = 1.0  # errors at places this far apart count as independent
 
 # How far an anchor usually is from what was entered. These matter only where the survey says little.
-TURN_PRIOR_DEG, TILT_PRIOR_DEG, EXPONENT_PRIOR = 30.0, 5.0, 0.5
+TURN_PRIOR_DEG, TILT_PRIOR_DEG = 30.0, 5.0
 CLEARLY_BETTER = 0.75  # an orientation that is a quarter turn or more away must cut the misfit to this share
 
-LARGEST_ERRORS = (20.0, 45.0, 45.0)  # residuals are clipped here, so that a few wild ones do not make the noise
-LEAST_NOISE = (3.0, 4.0, 4.0)  # a fit flatters itself, and rooms change
+LARGEST_ERROR_DEG = 45.0  # residuals are clipped here, so that a few wild ones do not make the noise
+LEAST_NOISE_DEG = 4.0  # a fit flatters itself, and rooms change
 LEVEL_DEG = 8.0
 POOR_FIT_DEG = 28.0
+WRONG_DEG = 15.0  # an entry that is further off is a mistake, and not a slight slant
 
 
 class Fit(NamedTuple):
     anchor: Anchor  # with the fitted values
-    spot_count: int  # at how many places it heard the tag; with too few, it is left as it was
     finding: Optional[str] = None  # a mistake in the site file, or a fault, in words
 
 
-def calibrate(site: Site, means: Examples) -> List[Fit]:
-    rows = np.random.default_rng(0).choice(len(means.truth_m), SAMPLE_SIZE, p=even_chances(means.truth_m))
-    sample = means.take(rows)
-    entered = Calibration(site)
-    places = entered.places(sample.truth_m, sample.height_m, sample.floor)
+def fit_orientations(site: Site, looks: Looks, min_spots: int = MIN_SPOTS) -> List[Fit]:
+    """An anchor without angles, or that heard the tag at too few places, is left as it was."""
+    placed = looks.take(looks.has_place)
+    if not len(placed.truth_m):
+        return [Fit(anchor) for anchor in site.anchors]
+    rows = np.random.default_rng(0).choice(len(placed.truth_m), SAMPLE_SIZE, p=even_chances(placed.truth_m))
+    sample = placed.take(rows)
+    levels_m = np.array([floor.level_m for floor in site.floors])
     fits = []
     for index, anchor in enumerate(site.anchors):
-        in_the_open = sample.inputs[:, index].copy()
-        in_the_open[:, RSSI] += entered.loss_db(index, places)
-        heights_m = places[Z] - site.floors[site.floor_of(anchor)].level_m  # above the anchor's floor
-        fits.append(_fit(anchor, sample.truth_m, in_the_open, heights_m))
+        heights_m = sample.height_m + levels_m[sample.floor] - levels_m[site.floor_of(anchor)]
+        fits.append(_fit(anchor, sample.truth_m, sample.measured[:, index], heights_m, min_spots))
     return fits
 
 
-class _Sample:
-    """What one anchor measured of some kinds, at the places where it did."""
+def _spot_count(places_m: np.ndarray) -> int:
+    return int(spot_numbers(places_m, SPOT_M).max()) + 1 if len(places_m) else 0
 
-    def __init__(self, places_m: np.ndarray, measured: np.ndarray, heights_m: np.ndarray, kinds: slice) -> None:
-        heard = ~np.isnan(measured[:, kinds]).all(axis=1)
-        self._places_m, self._heights_m = places_m[heard], heights_m[heard]
-        self._measured, self._kinds = measured[heard], kinds
-        self.spot_count = int(spot_numbers(self._places_m, SPOT_M).max()) + 1 if heard.any() else 0
+
+class _Sample:
+    """One anchor's angles, at the places where it gave some. heights_m: above the anchor's floor."""
+
+    def __init__(self, places_m: np.ndarray, measured: np.ndarray, heights_m: np.ndarray) -> None:
+        heard = ~np.isnan(measured[:, AZIMUTH:]).all(axis=1)
+        self._places_m = places_m[heard]
+        self._heights_m = heights_m[heard]
+        self._measured = measured[heard]
+        self.spot_count = _spot_count(self._places_m)
         self.weight = self.spot_count / max(len(self._places_m), 1)  # makes each spot count as one observation
 
     def errors(self, anchor: Anchor) -> np.ndarray:
         should = radio.expected([anchor], self._places_m, self._heights_m)
-        return (radio.residuals(self._measured[:, None], should) * radio.sharpness([anchor], should))[:, 0, self._kinds]
+        return (radio.residuals(self._measured[:, None], should) * radio.sharpness([anchor], should))[:, 0, AZIMUTH:]
 
     def robust_terms(self, anchor: Anchor, scale: np.ndarray) -> np.ndarray:
         """Terms whose squares add up to the deviance, so that least squares maximises the likelihood of `geometry`."""
@@ -71,43 +75,20 @@ class _Sample:
         return (np.sign(errors) * np.sqrt(self.weight * deviance(errors, scale))).ravel()
 
     def noise(self, anchor: Anchor) -> List[Optional[float]]:
-        errors = np.ma.masked_invalid(np.minimum(abs(self.errors(anchor)), LARGEST_ERRORS[self._kinds]))
-        return np.ma.maximum(np.sqrt((errors**2).mean(axis=0)), LEAST_NOISE[self._kinds]).tolist()
+        errors = np.ma.masked_invalid(np.minimum(abs(self.errors(anchor)), LARGEST_ERROR_DEG))
+        return np.ma.maximum(np.sqrt((errors**2).mean(axis=0)), LEAST_NOISE_DEG).tolist()
 
 
-def _fit(anchor: Anchor, places_m: np.ndarray, measured: np.ndarray, heights_m: np.ndarray) -> Fit:
-    rssi, angles = (
-        _Sample(places_m, measured, heights_m, kinds) for kinds in (slice(RSSI, AZIMUTH), slice(AZIMUTH, None))
-    )
-    finding = None
-    if rssi.spot_count >= MIN_SPOTS:
-        anchor = _fit_path_loss(anchor, rssi)
-    if anchor.angles and angles.spot_count >= MIN_SPOTS:
-        anchor, finding = _fit_orientation(anchor, angles)
-    elif anchor.angles and rssi.spot_count >= MIN_SPOTS:
-        finding = "gave RSSI but next to no angles. Check its receiver, or remove its key angles"
-    spot_count = max(rssi.spot_count, angles.spot_count)
-    if spot_count < MIN_SPOTS:
-        finding = (
-            f"heard the tag at {spot_count} places a metre apart, and a fit needs {MIN_SPOTS}; it is left as it was"
-        )
-    return Fit(anchor, spot_count, finding)
-
-
-def _fit_path_loss(anchor: Anchor, sample: _Sample) -> Anchor:
-    def having(values: np.ndarray) -> Anchor:
-        return anchor._replace(rssi_1m_dbm=float(values[0]), path_loss_exponent=float(values[1]))
-
-    def terms(values: np.ndarray) -> np.ndarray:
-        prior = (values[1] - anchor.path_loss_exponent) / EXPONENT_PRIOR
-        return np.append(sample.robust_terms(having(values), np.array([radio.RSSI_NOISE_DB])), prior)
-
-    start = [
-        np.clip(anchor.rssi_1m_dbm + np.median(sample.errors(anchor)), -110, -10),
-        np.clip(anchor.path_loss_exponent, 1.1, 5.9),
-    ]
-    fitted = having(least_squares(terms, start, bounds=([-120, 1], [0, 6]), diff_step=1e-3).x)
-    return fitted._replace(rssi_noise_db=sample.noise(fitted)[0])
+def _fit(anchor: Anchor, places_m: np.ndarray, measured: np.ndarray, heights_m: np.ndarray, min_spots: int) -> Fit:
+    if not anchor.angles:
+        return Fit(anchor)
+    angles = _Sample(places_m, measured, heights_m)
+    if angles.spot_count >= min_spots:
+        return Fit(*_fit_orientation(anchor, angles))
+    if _spot_count(places_m[~np.isnan(measured[:, RSSI])]) >= min_spots:
+        return Fit(anchor, "gave RSSI but next to no angles. Check its receiver, or remove its key angles")
+    needs = f"and a fit needs {min_spots}; its orientation is left as it was"
+    return Fit(anchor, f"gave angles at {angles.spot_count} places a metre apart, {needs}")
 
 
 # The scale of the errors that are no reflections.
@@ -164,7 +145,7 @@ def _levelled(fitted: Anchor, entered: Anchor) -> Anchor:
 
 def _describe(entered: Anchor, fitted: Anchor) -> Optional[str]:
     """What was wrong with the entered orientation, if it was more than slightly off."""
-    if fitted.turn_from_deg(entered) < 15:
+    if fitted.turn_from_deg(entered) < WRONG_DEG:
         return None
     flat = abs(fitted.pitch_deg) > 60  # its yaw is then where its up points
     if abs(fitted.pitch_deg - entered.pitch_deg) > 45:
