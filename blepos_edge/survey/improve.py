@@ -20,15 +20,12 @@ from blepos_edge.survey.looks import look_at
 from blepos_edge.survey.stretches import without_anchors
 from blepos_edge.survey.validation import Trial, Validation
 
-# Each is added in turn to what has been kept so far. Some help only together.
+# Of each step's options, the one with the surest gain is added to what has been kept so far, if any has one. With each
+# step goes the confidence that it needs. A wrong entry shows in the angles themselves, so it needs less.
 STEPS = (
-    {WRONG_TURNS},
-    {WRONG_TURNS, SLANTS},
-    {WRONG_TURNS, SLANTS, ANGLE_NOISE},
-    {PATH_LOSS},
-    {PATH_LOSS, RSSI_NOISE},
-    {PATH_LOSS, SHADOWING},
-    {PATH_LOSS, SHADOWING, RSSI_NOISE},
+    (0.7, [{WRONG_TURNS}]),
+    (0.975, [{WRONG_TURNS, SLANTS}, {WRONG_TURNS, SLANTS, ANGLE_NOISE}]),
+    (0.975, [{PATH_LOSS, *more} for more in ((), (RSSI_NOISE,), (SHADOWING,), (SHADOWING, RSSI_NOISE))]),
 )
 
 
@@ -57,14 +54,13 @@ class Calibrator:
     def improve(self) -> Improvement:
         kept: Choice = frozenset()
         before = best = self._try_out(kept)
-        tried = [self._values(kept)]
-        for step in STEPS:
-            chosen = kept | step
-            if self._values(chosen) not in tried:
-                tried.append(self._values(chosen))
-                trial = self._try_out(chosen)
-                if self.validation.is_better(best, trial):
-                    kept, best = chosen, trial
+        for confidence, options in STEPS:
+            choices = {self._values(kept | option): kept | option for option in options[::-1]}
+            choices.pop(self._values(kept), None)
+            trials = [(choice, self._try_out(choice)) for choice in choices.values()]
+            gains = [self.validation.sure_gain(best, trial, confidence) for _, trial in trials]
+            if any(gains):
+                kept, best = trials[gains.index(max(gains))]
         effective = [name for name in EVERY_LESSON if self._values(kept) != self._values(kept - {name})]
         findings = list(_findings(self.lessons))
         return Improvement(self.lessons.applied(kept), effective, before.summary(), best.summary(), findings)

@@ -25,6 +25,7 @@ CLEARLY_BETTER = 0.75  # an orientation that is a quarter turn or more away must
 
 LARGEST_ERROR_DEG = 45.0  # residuals are clipped here, so that a few wild ones do not make the noise
 LEAST_NOISE_DEG = 4.0  # a fit flatters itself, and rooms change
+NOISE_PRIOR_SPOTS = 15
 LEVEL_DEG = 8.0
 POOR_FIT_DEG = 28.0
 WRONG_DEG = 15.0  # an entry that is further off is a mistake, and not a slight slant
@@ -78,6 +79,12 @@ class _Sample:
         errors = np.ma.masked_invalid(np.minimum(abs(self.errors(anchor)), LARGEST_ERROR_DEG))
         return np.ma.maximum(np.sqrt((errors**2).mean(axis=0)), LEAST_NOISE_DEG).tolist()
 
+    def tempered(self, noise_deg: Optional[float], entered_deg: float) -> Optional[float]:
+        """Few spots show few of the reflections, so a noise that is lower than entered is believed only in part."""
+        if noise_deg is None or noise_deg > entered_deg:
+            return noise_deg
+        return float(np.sqrt(np.average([noise_deg**2, entered_deg**2], weights=[self.spot_count, NOISE_PRIOR_SPOTS])))
+
 
 def _fit(anchor: Anchor, places_m: np.ndarray, measured: np.ndarray, heights_m: np.ndarray, min_spots: int) -> Fit:
     if not anchor.angles:
@@ -124,9 +131,10 @@ def _fit_orientation(entered: Anchor, sample: _Sample) -> Tuple[Anchor, Optional
         fitted = other
     fitted = _levelled(fitted, entered)
     azimuth_deg, elevation_deg = sample.noise(fitted)
+    _, entered_azimuth_deg, entered_elevation_deg = radio.noise(entered)
     fitted = fitted._replace(  # an angle that the survey lacks keeps its entered noise
-        azimuth_noise_deg=azimuth_deg or entered.azimuth_noise_deg,
-        elevation_noise_deg=elevation_deg or entered.elevation_noise_deg,
+        azimuth_noise_deg=sample.tempered(azimuth_deg, entered_azimuth_deg) or entered.azimuth_noise_deg,
+        elevation_noise_deg=sample.tempered(elevation_deg, entered_elevation_deg) or entered.elevation_noise_deg,
     )
     if (azimuth_deg or 0) > POOR_FIT_DEG:
         unturned = fitted._replace(yaw_deg=entered.yaw_deg, pitch_deg=entered.pitch_deg, roll_deg=entered.roll_deg)

@@ -6,6 +6,7 @@ Neighbouring reports share their errors, so whole places are held out, and a pla
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from blepos_edge.base.errors import UserError
 from blepos_edge.data.recording import UNKNOWN, Recording
@@ -25,7 +26,7 @@ MIN_ZONES = 3
 BLOCK_M = 2.0  # The side of a place that is held out.
 LEAST_GAIN = 0.02  # As a share of the error.
 WRONG_ZONE_COST = 2.0  # So that naming the wrong zone 1 % more often is as bad as 2 % more error.
-STANDARD_ERRORS = 1.0  # By which a gain must exceed nothing.
+ZONE_CONFIDENCE = 0.85  # At most. Gains differ from zone to zone for good reason, and not by chance alone.
 LEAST_HELD = 0.92  # The radius must hold the truth so often, or as often as before.
 
 
@@ -84,21 +85,22 @@ class Validation:
         part.true_zone[~held] = UNKNOWN
         return score(site._replace(tags=self._own_site.tags), model, part)
 
-    def gain(self, before: Trial, after: Trial) -> Tuple[float, float]:
-        """The share by which the loss has fallen, and its standard error."""
+    def sure_gain(self, before: Trial, after: Trial, confidence: float) -> float:
+        """The share of the loss that is saved at least, with this confidence. 0 if that is too little to matter."""
         gain = variance = 0.0
+        total = sum(split.weight for split in self.splits)
         for split, old, new in zip(self.splits, before.scores, after.scores):
             gains, weights = _gains(old, new, split.by_place)
             mean = np.average(gains, weights=weights)
-            gain += split.weight * mean
-            variance += split.weight**2 * np.average((gains - mean) ** 2, weights=weights) / max(len(gains) - 1, 1)
-        total = sum(split.weight for split in self.splits)
-        return gain / total, float(np.sqrt(variance)) / total
-
-    def is_better(self, before: Trial, after: Trial) -> bool:
-        gain, error = self.gain(before, after)
-        old, new = (trial.summary().get("accuracy_held", 1.0) for trial in (before, after))
-        return gain > max(LEAST_GAIN, STANDARD_ERRORS * error) and new >= min(LEAST_HELD, old)
+            freedom = max(weights.sum() ** 2 / (weights**2).sum() - 1, 1.0)
+            error = np.sqrt(np.average((gains - mean) ** 2, weights=weights) / freedom)
+            gain += split.weight / total * mean
+            quantile = stdtrit(freedom, confidence if split.by_place else min(confidence, ZONE_CONFIDENCE))
+            variance += (split.weight / total * quantile * error) ** 2
+        held_before, held_after = (trial.summary().get("accuracy_held", 1.0) for trial in (before, after))
+        if gain < LEAST_GAIN or held_after < min(LEAST_HELD, held_before):
+            return 0.0
+        return max(gain - float(np.sqrt(variance)), 0.0)
 
 
 def _masks(split: Split) -> List[np.ndarray]:
@@ -162,9 +164,9 @@ def _losses(folds: List[Scores], by_place: bool) -> Tuple[np.ndarray, np.ndarray
 
 
 def _gains(before: List[Scores], after: List[Scores], by_place: bool) -> Tuple[np.ndarray, np.ndarray]:
-    """The gain at each of those, and its weight: less for one that was only passed through."""
+    """The gain at each of those, and its weight: less where the tag spent less time."""
     old, counts = _losses(before, by_place)
     new, _ = _losses(after, by_place)
-    weights = np.minimum(counts, np.median(counts))
+    weights = np.minimum(counts, np.median(counts)) if by_place else np.sqrt(counts)
     scale = np.average(old, weights=weights) + 1e-3 if by_place else 1.0
     return (old - new) / scale, weights
