@@ -69,9 +69,13 @@ def _tls_context(settings: Mqtt) -> ssl.SSLContext:
 
 
 class Connection:
-    """Nothing here waits for the broker, unless asked to. Handlers run in paho's thread."""
+    """Nothing here waits for the broker, unless asked to. Handlers run in paho's thread.
 
-    def __init__(self, settings: Mqtt, client_id: str = "") -> None:
+    quiet: log nothing, for a caller that tells of `problem` itself.
+    """
+
+    def __init__(self, settings: Mqtt, client_id: str = "", quiet: bool = False) -> None:
+        self._quiet = quiet
         self._settings, self._client_id = settings, client_id
         self.address = f"{settings.host}:{settings.port}"
         self.up = False
@@ -132,7 +136,8 @@ class Connection:
         self.up, self._up_s = True, time.monotonic()
         if self._brief_count < MAX_BRIEF_SESSIONS:
             self.problem = None
-            log.info("broker %s: connected", self.address)
+            if not self._quiet:
+                log.info("broker %s: connected", self.address)
 
     def _on_connect_fail(self, *_: Any) -> None:
         error, self._brief_count = sys.exc_info()[1], 0  # paho calls this while it handles the exception
@@ -163,7 +168,7 @@ class Connection:
                 self._down("the connection was lost")
 
     def _down(self, problem: str, retry_s: int = 0) -> None:
-        if problem != self.problem:
+        if problem != self.problem and not self._quiet:
             log.warning("broker %s: %s; trying again", self.address, problem)
         if problem != self.problem or retry_s:
             self.client.reconnect_delay_set(*((retry_s, retry_s) if retry_s else RETRY_S))

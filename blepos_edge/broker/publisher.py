@@ -18,6 +18,7 @@ from blepos_edge.site import Site
 log = logging.getLogger(__name__)
 
 MAX_BEHIND_S = 1.0  # positions are dropped while the broker is this far behind
+MAX_BEHIND_TO_OFFER_S = 0.3  # and what matters less, much sooner
 MAX_UNACKNOWLEDGED = 200  # retained messages in flight; the rest wait here, where a newer one replaces an older
 MAX_LEFTOVERS = 20_000
 FAREWELL_S = 2.0
@@ -95,9 +96,17 @@ class Publisher:
         self._echoes.expect(topics, now_s)
         for topic, payload in zip(topics, payloads):
             self._client.publish(topic, payload)
-        if self._asked_s == math.inf:
-            self._asked_s = now_s
-            self._client.unsubscribe(self.topics.root)
+        self._ask_how_far(now_s)
+
+    def offer(self, topic: str, payload: str) -> bool:
+        """Publish at QoS 0 unless that could hold the positions up, and return whether it was."""
+        self._follow_session()
+        now_s = time.monotonic()
+        if now_s - self._asked_s > MAX_BEHIND_TO_OFFER_S or not self.connection.up:
+            return False
+        self._client.publish(topic, payload)
+        self._ask_how_far(now_s)
+        return True
 
     def retain(self, topic: str, payload: Optional[str]) -> None:
         """Have the broker hold a payload from the next `flush` on, across its restarts too. None clears the topic."""
@@ -136,6 +145,11 @@ class Publisher:
         """Have a topic that an earlier run left on the broker cleared, unless this run retains it too."""
         if message.retain and message.payload:
             self._leftovers.append(message.topic)
+
+    def _ask_how_far(self, now_s: float) -> None:
+        if self._asked_s == math.inf:
+            self._asked_s = now_s
+            self._client.unsubscribe(self.topics.root)
 
     def _follow_session(self) -> None:
         if self._session != self.connection.session:

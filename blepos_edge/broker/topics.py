@@ -14,6 +14,9 @@ class Topics:
         self.status, self.health = f"{self.root}/status", f"{self.root}/health"
         self.alive = f"{self.root}/alive"
         self.events = f"{self.root}/events"
+        self.reports = f"{self.root}/reports"
+        self.reports_wanted = f"{self.reports}/wanted"
+        self.reports_health = f"{self.reports}/health"
         self.daemon_summary = f"{self.root}/summary"
 
     def position(self, tag: str) -> str:

@@ -14,6 +14,7 @@ from blepos_edge import __version__
 from blepos_edge.base.errors import UserError
 from blepos_edge.broker.publisher import Publisher
 from blepos_edge.daemon.log import BackgroundLog
+from blepos_edge.daemon.relay import Relay
 from blepos_edge.daemon.saved_state import SavedState
 from blepos_edge.daemon.systemd import Supervisor
 from blepos_edge.daemon.timing import Stopwatch, WallClock, WindowTimes
@@ -49,6 +50,7 @@ class Daemon:
         self._supervisor = Supervisor()
         self._publisher = Publisher(site)
         self._outputs = [kind(site, settings, self._publisher) for kind, settings in outputs_of(site)]
+        self._relay = Relay(site, self._publisher)
         self._supervisor.ask_for_time("compiling kernels and preparing the model", START_LIMIT_S)
         self._hub = Hub(site)
         self._pipeline = start_pipeline(site, model_path)
@@ -124,15 +126,24 @@ class Daemon:
         if decoded_s >= self._health_s + self._site.mqtt.health_every_s:
             self._tell_health(decoded_s)
         self._publisher.flush()
+        self._relay.follow(reports, decoded_s, self._wall_clock.epoch_s, lambda: self._health(decoded_s))
         self._saved.follow(changes, self._pipeline.memories, self._wall_clock.epoch_s)
 
     def _tell_health(self, now_s: float) -> None:
+        health = self._health(now_s)
+        self._health_s = now_s
+        for output in self._outputs:
+            output.publish_health(health)
+        self._supervisor.show(health, broker_is_up=self._publisher.connection.up)
+
+    def _health(self, now_s: float) -> Health:
         own_drops = Drops(
             unsent_messages=self._publisher.unsent_count,
             unsent_events=self._publisher.events.dropped_count,
+            unrelayed_reports=self._relay.unsent_count,
             log_lines=self._log_handler.dropped_count,
         )
-        health = Health(
+        return Health(
             site=self._site.name,
             version=__version__,
             time_s=round(now_s + self._wall_clock.epoch_s, 3),
@@ -145,7 +156,3 @@ class Daemon:
             receivers=self._hub.health(),
             drops=own_drops.plus(self._hub.drops, self._pipeline.drops),
         )
-        self._health_s = now_s
-        for output in self._outputs:
-            output.publish_health(health)
-        self._supervisor.show(health, broker_is_up=self._publisher.connection.up)

@@ -56,6 +56,7 @@ class Drops(NamedTuple):
     reports_without_link: int = 0
     unsent_messages: int = 0
     unsent_events: int = 0
+    unrelayed_reports: int = 0
     log_lines: int = 0
 
     def plus(self, *others: "Drops") -> "Drops":
