@@ -1,16 +1,20 @@
 """`blepos record`, with simulated boards on pseudo-terminals and somebody at the keyboard."""
 
+import gzip
+import json
 import os
 import pty
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 from harness import BLEPOS
+from house import HOUSE
 from live import FORKLIFT, exact
-from support import patched, record, survey_of
+from support import blepos, patched, record, survey_of
 
 from blepos_edge.data.recording_format import HEADER
 
@@ -40,15 +44,15 @@ def test_a_killed_recording_keeps_its_rows_and_is_continued_after_a_gap(live, na
     process.kill()
     process.wait()
     first = survey_of(run, name)
-    assert first.reports.time_s[-1] > 1.9
+    assert np.ptp(first.reports.time_s) > 1.9
+    killed_s = time.time()
     (run.folder / name).write_bytes((run.folder / name).read_bytes()[:-30])  # as after a power cut
     assert start_recording(run, "--at", "4,1", "--seconds", "1", name=name).wait(120) == 0
     (time_s, tag, _, _), truth_m, *_ = survey_of(run, name)
     assert set(tag) == {FORKLIFT, b"c00000000002"} and np.isnan(truth_m[tag != FORKLIFT]).all()
-    assert (truth_m[(tag == FORKLIFT) & (time_s < 30)] == [-0.5, 2]).all() and (
-        time_s < 30
-    ).sum() > first.reports.size - 100
-    assert (truth_m[(tag == FORKLIFT) & (time_s > 30)] == [4, 1]).all() and 0.7 < np.ptp(time_s[time_s > 30]) < 1.5
+    earlier = time_s < killed_s
+    assert (truth_m[(tag == FORKLIFT) & earlier] == [-0.5, 2]).all() and earlier.sum() > first.reports.size - 100
+    assert (truth_m[(tag == FORKLIFT) & ~earlier] == [4, 1]).all() and 0.7 < np.ptp(time_s[~earlier]) < 1.5
 
 
 def test_a_path_gets_its_truth_from_the_presses_of_enter(live):
@@ -85,6 +89,7 @@ def test_a_grid_is_resumed_at_the_spots_that_are_left(live):
         ("--tag nobody --at 1,2", "does not list it"),
         ("--tag forklift --at 1,5,2,5", "with decimal points"),
         ("--tag forklift --at 150,200", "outside the outline"),
+        ("--tag forklift --zone attic", "has no such zone. It has dock, shelves"),
         ("--tag forklift --at 1,2 --seconds 0.5", "no receiver heard forklift"),
     ],
 )
@@ -199,3 +204,39 @@ def test_a_recording_is_continued_after_its_last_whole_row(live, ending, kept):
     told = record(run, "--seconds", 0.5).stderr
     assert survey_of(run).truth_m[:2, 1].tolist().count(4.75) == 1 + kept and ("cut off" in told) != kept
     assert spots_of(run) == [[2.5, 4.75]]
+
+
+@pytest.mark.parametrize("name", ["survey.csv", "survey.csv.gz"])
+def test_a_released_recording_is_continued_in_unix_time_and_by_zone(live, name):
+    odd = 'the "dock", north'
+    run = live(zone=[{"name": odd, "outline_m": [[0, 0], [4, 0], [4, 4], [0, 4]]}]).stream()
+    released = (Path(__file__).parent / "released/0.1.0/walk.csv.gz").read_bytes()
+    (run.folder / name).write_bytes(released if name.endswith(".gz") else gzip.decompress(released))
+    old = survey_of(run, name)
+    start_s = time.time()
+    assert start_recording(run, "--zone", odd, "--seconds", "0.7", name=name).wait(120) == 0
+    whole = survey_of(run, name)
+    kept, new = whole.take(slice(old.reports.size)), whole.take(slice(old.reports.size, None))
+    np.testing.assert_equal(kept, old)
+    assert start_s < new.reports.time_s[0] < new.reports.time_s[-1] < time.time()
+    assert (new.true_zone == 0).mean() > 0.7 and not new.has_place.any()
+    result = json.loads(blepos("evaluate", run.site.path, run.folder / name, "--json").stdout)
+    assert result["coverage"] == 1 and result["mean_m"] < 0.6
+
+
+def test_a_file_that_ends_in_the_future_is_continued_after_its_end(live):
+    run = live().stream()
+    (run.folder / "survey.csv").write_text(f"{HEADER},zone\n9000000000,c00000000001,west,-60,,,,,dock\n")
+    assert "ends later than the clock" in record(run, "--seconds", 0.5).stderr
+    survey = survey_of(run)
+    assert 59 < survey.reports.time_s[1] - 9e9 < 62 and survey.true_zone.tolist()[:2] == [0, -1]
+
+
+def test_a_tour_of_the_rooms_has_their_floors_and_is_resumed(live, tmp_path):
+    (tmp_path / "house.toml").write_text(HOUSE + '[[tag]]\nid = "c00000000001"\nname = "forklift"\n')
+    run = live(tmp_path / "house.toml").stream()
+    tour = ["--rooms", "--floor", "upper", "--seconds", 1]
+    assert "Room 1 of 3: carry the tag about in bedroom" in record(run, *tour, input="\n\nr\ns\nq\n").stderr
+    assert "Room 1 of 2: carry the tag about in landing" in record(run, *tour, input="q\n").stderr
+    survey = survey_of(run)
+    assert set(survey.true_zone) == {-1, 3} and set(survey.true_floor[survey.has_truth]) == {1}

@@ -68,6 +68,12 @@ def add_surveys(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_recording_out(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="FILE", help="the .csv or .csv.gz file to write or continue"
+    )
+
+
 def ignored_anchors(args: argparse.Namespace, site: Site) -> List[str]:
     for anchor_id in args.ignore_anchor:
         if anchor_id not in site.anchor_ids:

@@ -46,9 +46,9 @@ def seems_cut(cell: str, cells_above: Sequence[str]) -> bool:
     return len(cell) < min(map(len, above))
 
 
-def header_of(names: Names) -> str:
-    """The first line of the recordings that we write."""
-    return HEADER + ",floor" if names.floors else HEADER
+def header_of(names: Names, zoned: bool = False) -> str:
+    """The first line of the recordings that we write. zoned: here and below, whether they have the column zone."""
+    return HEADER + ",floor" * bool(names.floors) + ",zone" * zoned
 
 
 def shielded(name: str) -> str:
@@ -62,25 +62,27 @@ def _name_cells(names: Sequence[str]) -> List[str]:
     return ["," + cell for cell in [*quoted, ""]]
 
 
-def format_rows(recording: Recording, names: Names) -> str:
+def format_rows(recording: Recording, names: Names, zoned: bool = False) -> str:
     """The lines of a recording, without the header."""
     reports = recording.reports
     numbers = np.hstack([reports.measured.astype(float).round(1), recording.truth_m.round(3)]) + 0.0  # no "-0"
     floor_cells = _name_cells(names.floors) if names.floors else [""]
+    zone_cells = _name_cells(names.zones)
     rows = zip(
         reports.time_s.tolist(),
         (tag.decode() for tag in reports.tag.tolist()),
         (names.anchors[anchor] for anchor in reports.anchor.tolist()),
         (("%g,%g,%g,%.12g,%.12g" % tuple(row)).replace("nan", "") for row in numbers.tolist()),
         (floor_cells[floor] for floor in recording.true_floor.tolist()),
+        (zone_cells[zone] if zoned else "" for zone in recording.true_zone.tolist()),
     )
-    return "".join("%.3f,%s,%s,%s%s\n" % row for row in rows)
+    return "".join("%.3f,%s,%s,%s%s%s\n" % row for row in rows)
 
 
-def save_recording(path: Path, parts: Iterable[Recording], names: Names) -> None:
+def save_recording(path: Path, parts: Iterable[Recording], names: Names, zoned: bool = False) -> None:
     """Write a new file, compressed if its name ends in .gz."""
     with replacing(path) as file, contextlib.ExitStack() as stack:
         out = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0)) if is_compressed(path) else file
-        out.write(header_of(names).encode() + b"\n")
+        out.write(header_of(names, zoned).encode() + b"\n")
         for part in parts:
-            out.write(format_rows(part, names).encode())
+            out.write(format_rows(part, names, zoned).encode())

@@ -1,4 +1,4 @@
-"""Recording at a spot, along a path or over a grid, with the user at the keyboard."""
+"""Recording at a spot, in a zone, along a path or on a tour, with the user at the keyboard."""
 
 import contextlib
 import math
@@ -9,17 +9,14 @@ from typing import Callable, Iterator, List, Optional, Sequence, Tuple
 
 import numpy as np
 
-from blepos_edge.data.recording import UNKNOWN, Recording
+from blepos_edge.data.recording import Recording
 from blepos_edge.site import Site, Tag
-from blepos_edge.site.grid import Grid
-from blepos_edge.site.outline import depths_m
-from blepos_edge.sources.hub import Hub
 from blepos_edge.survey.record.keyboard import Keyboard
-from blepos_edge.survey.record.writer import Mark, Writer
+from blepos_edge.survey.record.recorder import TICK_S, Recorder
+from blepos_edge.survey.record.truth import DONE_SHARE, Truth, heard_for_s, show
+from blepos_edge.survey.record.writer import Mark
 
-TICK_S, FLUSH_S = 0.05, 0.5
-WALL_CLEARANCE_M = 0.2  # no spot is proposed nearer to the outline
-DONE_SHARE = 0.7  # of a spot's seconds that an earlier run must have, for it not to be proposed again
+SHOW_S, LOG_S = 0.5, 5.0  # how often the counts are shown on a terminal, and elsewhere
 SPEED_MARGIN = 3.0  # a leg at more than this times the tag's max_speed_m_s was not walked
 BOUNCE_S = 0.3  # an Enter this soon after the last answer is a doubled one
 LAST_CHANCE_S = 4.0  # to redo the last spot or leg, before the recording ends
@@ -30,29 +27,19 @@ class Stopped(Exception):
     """The user ended the recording."""
 
 
-def grid_spots(outline_m: np.ndarray, spacing_m: float) -> List[np.ndarray]:
-    """Spots all over the floor, in rows that go back and forth."""
-    grid = Grid.over(outline_m, spacing_m)
-    spots_m = grid.centres_m().reshape(grid.shape + (2,)).round(2)
-    spots_m[1::2] = spots_m[1::2, ::-1].copy()
-    spots_m = spots_m.reshape(-1, 2)
-    return list(spots_m[depths_m(outline_m, spots_m) >= WALL_CLEARANCE_M])
-
-
-def show(place_m: np.ndarray) -> str:
-    return f"{place_m[0]:.10g},{place_m[1]:.10g}"
-
-
 class Session:
     """Writes every listed tag's reports, with the truth for `tag_id` alone."""
 
-    def __init__(self, site: Site, hub: Hub, writer: Writer, tag_id: bytes, floor: int) -> None:
-        self._floor = floor
-        self._site, self._hub, self._writer, self._tag_id = site, hub, writer, tag_id
+    def __init__(self, site: Site, recorder: Recorder, tag_id: bytes) -> None:
+        self._site = site
+        self._recorder = recorder
+        self._writer = recorder.writer
+        self._tag_id = tag_id
+        self._between = Truth()  # what is known while the user is asked, or walks
         self.counts = np.zeros(len(site.anchors), int)  # of the tag's reports, or of all if there is no tag
         self._keyboard = Keyboard()
         self._stopping = False
-        self._flush_s = self._show_s = 0.0
+        self._show_s = 0.0
         self._on_terminal = sys.stderr.isatty()
 
     def stop(self, *_: object) -> None:
@@ -62,12 +49,16 @@ class Session:
     def say(self, text: str) -> None:
         print("\r\033[K" * self._on_terminal + text, file=sys.stderr, flush=True)
 
-    def stay(self, seconds: float, place_m: Optional[np.ndarray] = None) -> None:
+    def stay(self, seconds: float, truth: Truth) -> None:
         end_s = time.monotonic() + seconds
-        self._record(lambda: time.monotonic() >= end_s, place_m)
+        self._record(lambda: time.monotonic() >= end_s, truth)
 
-    def walk(self, waypoints_m: Sequence[np.ndarray]) -> None:
+    def finish(self) -> None:
+        self._count(self._recorder.finish())
+
+    def walk(self, floor: int, waypoints_m: Sequence[np.ndarray]) -> None:
         """The truth of each leg is interpolated between the moments at which Enter was pressed."""
+        self._between = Truth(floor)
         marks: List[Mark] = []  # where each finished leg begins in the file
         self._set_off(waypoints_m, 0, may_bounce=False)
         while True:
@@ -120,19 +111,19 @@ class Session:
             )
             back = 0
 
-    def tour(self, spots_m: Sequence[np.ndarray], seconds: float) -> None:
-        """Lead the user to each spot that the file does not have yet."""
-        left_m = [spot_m for spot_m in spots_m if self._seconds_at(spot_m) < DONE_SHARE * seconds]
-        self.say(f"{len(left_m)} of {len(spots_m)} spots are left, for {seconds:g} s each.")
-        marks: List[Mark] = []  # where each spot that was recorded or skipped begins in the file
+    def tour(self, piece: str, stops: Sequence[Truth], seconds: float) -> None:
+        """Lead the user to each stop that the file does not have yet. piece: what one is called, such as "spot"."""
+        left = [stop for stop in stops if self._seconds_at(stop) < DONE_SHARE * seconds]
+        self.say(f"{len(left)} of {len(stops)} {piece}s are left, for {seconds:g} s each.")
+        marks: List[Mark] = []  # where each stop that was recorded or skipped begins in the file
         answer = ""
-        while left_m:
+        while left:
             number = len(marks)
-            if number < len(left_m):
-                choices = "Enter records, s skips, " + ("r redoes the last spot, " if marks else "") + "q ends."
-                prompt = f"Spot {number + 1} of {len(left_m)}: put the tag at {show(left_m[number])}. {choices}"
+            if number < len(left):
+                choices = "Enter records, s skips, " + (f"r redoes the last {piece}, " if marks else "") + "q ends."
+                prompt = f"{piece.title()} {number + 1} of {len(left)}: {self._task_at(left[number])}. {choices}"
                 answer = self._ask(prompt, SKIP, REDO, may_bounce=bool(answer))
-            elif self._wants_last_redone("spot"):
+            elif self._wants_last_redone(piece):
                 answer = REDO
             else:
                 return
@@ -142,18 +133,18 @@ class Session:
                 self._writer.erase_truth(marks.pop(), self._tag_id)
             if not answer:
                 before = self.counts.sum()
-                self.stay(seconds, left_m[number])
+                self.stay(seconds, left[number])
                 if self.counts.sum() == before:
-                    self.say("No receiver heard the tag there. The next run will propose this spot again.")
+                    self.say(f"No receiver heard the tag there. The next run will propose this {piece} again.")
 
-    def _seconds_at(self, spot_m: np.ndarray) -> float:
+    def _task_at(self, stop: Truth) -> str:
+        return f"{'carry the tag about' if stop.place_m is None else 'put the tag'} {stop.describe(self._site)}"
+
+    def _seconds_at(self, stop: Truth) -> float:
         earlier = self._writer.file.earlier
         if not earlier:
             return 0.0
-        there = (np.nan_to_num(abs(earlier.truth_m - spot_m), nan=1) < 0.01).all(axis=1)
-        there &= (earlier.reports.tag == self._tag_id) & (earlier.true_floor == self._floor)
-        steps_s = np.diff(earlier.reports.time_s[there])
-        return float(steps_s[steps_s < 5].sum())
+        return heard_for_s(earlier.reports.time_s[stop.rows_in(earlier) & (earlier.reports.tag == self._tag_id)])
 
     def _wants_last_redone(self, piece: str) -> bool:
         prompt = f"That was the last {piece}. To redo it, press r and Enter within {LAST_CHANCE_S:g} s."
@@ -166,7 +157,7 @@ class Session:
         limit_s: after this long, the answer is empty.
         """
         if may_bounce:
-            self.stay(BOUNCE_S)
+            self.stay(BOUNCE_S, self._between)
         self._keyboard.discard()
         self.say(prompt)
         end_s = time.monotonic() + limit_s
@@ -182,26 +173,24 @@ class Session:
                 self.say(f"That is none of the choices. {prompt}")
             return bool(answers) or time.monotonic() >= end_s
 
-        self._record(answered, None)
+        self._record(answered, self._between)
         return "".join(answers)
 
-    def _record(self, done: Callable[[], bool], place_m: Optional[np.ndarray]) -> None:
+    def _record(self, done: Callable[[], bool], truth: Truth) -> None:
+        self._recorder.hold(self._tag_id, truth)
         while not done():
             if self._stopping:
                 raise Stopped
             time.sleep(TICK_S)
-            reports = self._hub.collect()
-            own = reports.tag == self._tag_id if self._tag_id else np.ones(reports.size, bool)
-            truth_m = np.where(own[:, None], [math.nan] * 2 if place_m is None else place_m, np.nan)
-            self._writer.add(Recording.of(reports, truth_m, floor=np.where(own, self._floor, UNKNOWN)))
-            self.counts += np.bincount(reports.anchor[own], minlength=len(self.counts))
+            self._count(self._recorder.tick())
             now_s = time.monotonic()
-            if now_s >= self._flush_s:
-                self._flush_s = now_s + FLUSH_S
-                self._writer.flush()
             if now_s >= self._show_s:
-                self._show_s = now_s + (FLUSH_S if self._on_terminal else 5.0)
+                self._show_s = now_s + (SHOW_S if self._on_terminal else LOG_S)
                 self._show_counts()
+
+    def _count(self, rows: Recording) -> None:
+        anchor = rows.reports.anchor[rows.reports.tag == self._tag_id] if self._tag_id else rows.reports.anchor
+        self.counts += np.bincount(anchor, minlength=len(self.counts))
 
     def describe_counts(self) -> str:
         return "  ".join(f"{anchor_id} {count}" for anchor_id, count in zip(self._site.anchor_ids, self.counts))

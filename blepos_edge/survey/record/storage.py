@@ -22,13 +22,20 @@ BLOCK_BYTES = 1 << 20
 
 
 class RecordingFile:
-    """Every call waits for the disk. An existing file is continued, and `earlier` is what it held."""
+    """Every call waits for the disk. An existing file is continued, and `earlier` is what it held.
 
-    def __init__(self, path: Path, names: Names) -> None:
-        self._header = header_of(names)
+    zoned: it needs the column zone, which is added to a file that lacks it. One that has it keeps it in any case.
+    """
+
+    def __init__(self, path: Path, names: Names, zoned: bool) -> None:
         self.path = path
         self._open()
+        first_line = next(self._lines(0), "").strip() if self.size() else header_of(names, zoned)
+        self.zoned = first_line == header_of(names, zoned=True)
+        self._header = header_of(names, self.zoned)
         self.earlier: Optional[Recording] = load_recording(path, names) if self._prepare() else None
+        if zoned and not self.zoned:
+            self._add_zone_column(header_of(names, zoned=True))
 
     def close(self) -> None:
         self._file.close()
@@ -109,6 +116,16 @@ class RecordingFile:
                 0, lambda line: line if line.endswith(("\n", "\r")) else "" if cut or not line else line + "\n"
             )
         return row_count > 0
+
+    def _add_zone_column(self, header: str) -> None:
+        def widened(line: str) -> str:
+            if line.strip() == self._header:
+                return header + "\n"
+            return line.rstrip("\r\n") + ",\n" if line.strip() else line
+
+        self.rewrite(0, widened)
+        self._header = header
+        self.zoned = True
 
     def _is_cut(self, line: str, lines_above: Sequence[str]) -> bool:
         cells = line.split(",")

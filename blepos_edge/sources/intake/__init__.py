@@ -1,0 +1,1 @@
+"""Where a command gets its reports: from the running service, or else from the ports."""
