@@ -17,6 +17,7 @@ from blepos_edge.config.load import load_site
 from blepos_edge.doctor.starter import FoundPort, starter_site
 from blepos_edge.radio.model import residuals
 from blepos_edge.simulation.boards import UbloxBoard
+from blepos_edge.simulation.broker import free_port
 from blepos_edge.site import Receiver
 from blepos_edge.sources.serial.brltty import taken_adapters
 
@@ -151,12 +152,14 @@ def test_thirty_tags_fill_a_115200_baud_link_and_health_says_so(live):
     )
 
 
-def test_record_and_doctor_say_how_to_free_the_ports_from_the_service(live):
+def test_record_and_doctor_say_how_to_free_the_ports_from_a_service_on_another_broker(live):
     run = live().stream().start()
-    assert (
-        "sudo systemctl stop blepos-edge" in record(run, status=2).stderr and not (run.folder / "survey.csv").exists()
-    )
-    assert f"held by process {run.daemon.process.pid}" in blepos("doctor", run.site.path, status=1).stdout
+    copy = run.folder / "copy.toml"
+    copy.write_text(run.site.path.read_text().replace(f"port = {run.broker.port}", f"port = {free_port()}"))
+    told = blepos("record", copy, "--out", run.folder / "survey.csv", status=2).stderr
+    assert "sudo systemctl stop blepos-edge" in told and "could relay the reports instead, but the broker" in told
+    assert not (run.folder / "survey.csv").exists()
+    assert f"held by process {run.daemon.process.pid}" in blepos("doctor", copy, status=1).stdout
     run.next("/position", anchor_count=4)
 
 

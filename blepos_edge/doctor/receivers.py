@@ -2,12 +2,12 @@
 
 import collections
 import time
-from typing import Dict, Iterator
+from typing import Dict, Iterator, Set
 
 import numpy as np
 
 from blepos_edge.data.health import FAIL, NOTE, OK, Finding
-from blepos_edge.data.reports import AZIMUTH, RSSI
+from blepos_edge.data.reports import AZIMUTH, RSSI, Reports
 from blepos_edge.site import Site, Tag, TagList
 from blepos_edge.sources.hub import Hub
 
@@ -23,46 +23,61 @@ class Heard:
         self.loudest_dbm = -127.0
 
 
+class Census:
+    """Who has been heard, and by which anchors."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._heard: Dict[bytes, Heard] = collections.defaultdict(Heard)
+        self._aimed: Set[int] = set()  # the anchors that gave angles
+
+    def add(self, reports: Reports) -> None:
+        heard = self._heard
+        self._aimed.update(reports.anchor[~np.isnan(reports.measured[:, AZIMUTH])].tolist())
+        for tag_id, anchor, rssi_dbm in zip(
+            reports.tag.tolist(), reports.anchor.tolist(), reports.measured[:, RSSI].tolist()
+        ):
+            if len(heard) < MAX_HEARD or tag_id in heard or tag_id in self._site.tags.by_id:
+                heard[tag_id].counts[anchor] += 1
+                heard[tag_id].loudest_dbm = max(heard[tag_id].loudest_dbm, rssi_dbm)
+
+    def judge(self, seconds: float) -> Iterator[Finding]:
+        site = self._site
+        reporting = {anchor for sender in self._heard.values() for anchor in sender.counts}
+        for index, anchor in enumerate(site.anchors):
+            if anchor.beacon and index not in reporting:
+                yield Finding(
+                    FAIL,
+                    f"anchor {anchor.id}: its beacon {anchor.beacon} was not heard in {seconds:g} s. "
+                    f"Check its id and its battery. {PATIENCE}",
+                )
+            elif not anchor.beacon and anchor.id not in [receiver.anchor for receiver in site.receivers]:
+                yield Finding(NOTE, f"anchor {anchor.id} has no receiver and no beacon, so it adds nothing")
+            elif anchor.angles and index in reporting - self._aimed:
+                yield Finding(FAIL, f"anchor {anchor.id} gave no angles. Check its receivers' protocol, use and board")
+        yield from _judge_tags(site, self._heard, seconds)
+
+
 def check_receivers(site: Site, seconds: float) -> Iterator[Finding]:
-    """Listens to every sender in range, listed or not, for these few seconds."""
+    """Opens the ports, and listens to every sender in range, listed or not, for these few seconds."""
     if not site.receivers:
         yield Finding(
             FAIL, "there are no receivers. Add a [[receiver]] for each; `blepos doctor` alone lists the ports"
         )
         return
-    heard: Dict[bytes, Heard] = collections.defaultdict(Heard)
-    aimed = set()
+    census = Census(site)
     with Hub(site._replace(tags=TagList([*site.tags, Tag("*")])), curious=True) as hub:
         hub.wait_for_boards(seconds)
         end_s = time.monotonic() + seconds
         while time.monotonic() < end_s:
             time.sleep(0.05)
-            reports = hub.collect()
-            aimed.update(reports.anchor[~np.isnan(reports.measured[:, AZIMUTH])].tolist())
-            for tag_id, anchor, rssi_dbm in zip(
-                reports.tag.tolist(), reports.anchor.tolist(), reports.measured[:, RSSI].tolist()
-            ):
-                if len(heard) < MAX_HEARD or tag_id in heard or tag_id in site.tags.by_id:
-                    heard[tag_id].counts[anchor] += 1
-                    heard[tag_id].loudest_dbm = max(heard[tag_id].loudest_dbm, rssi_dbm)
+            census.add(hub.collect())
         yield from hub.examine()
     unknown = {beacon for listener in hub.listeners for beacon in listener.strangers}
     if unknown:
         listed = [f'beacon = "{beacon.decode()}"' for beacon in sorted(unknown, key=len, reverse=True)[:MAX_SHOWN]]
         yield Finding(NOTE, "\n".join(["receivers on tags also heard these, which are no anchor's beacon:", *listed]))
-    reporting = {anchor for sender in heard.values() for anchor in sender.counts}
-    for index, anchor in enumerate(site.anchors):
-        if anchor.beacon and index not in reporting:
-            yield Finding(
-                FAIL,
-                f"anchor {anchor.id}: its beacon {anchor.beacon} was not heard in {seconds:g} s. "
-                f"Check its id and its battery. {PATIENCE}",
-            )
-        elif not anchor.beacon and anchor.id not in [receiver.anchor for receiver in site.receivers]:
-            yield Finding(NOTE, f"anchor {anchor.id} has no receiver and no beacon, so it adds nothing")
-        elif anchor.angles and index in reporting - aimed:
-            yield Finding(FAIL, f"anchor {anchor.id} gave no angles. Check its receivers' protocol, use and board")
-    yield from _judge_tags(site, heard, seconds)
+    yield from census.judge(seconds)
 
 
 def _judge_tags(site: Site, heard: Dict[bytes, Heard], seconds: float) -> Iterator[Finding]:
