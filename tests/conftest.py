@@ -1,6 +1,7 @@
 import contextlib
 import fcntl
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -79,3 +80,26 @@ def live(tmp_path):
     """Makes a Live set-up, and ends all of it after the test."""
     with contextlib.ExitStack() as stack:
         yield lambda *args, **tables: Live(stack, tmp_path, *args, **tables)
+
+
+@pytest.fixture
+def open_page():
+    """Opens the `url` of a server in headless Chromium. An error, a dialog or a request elsewhere fails the test."""
+    sync_api = pytest.importorskip("playwright.sync_api")
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not installed")
+    complaints = []
+    with sync_api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-quic"])
+
+        def open_it(server, **device):
+            page = browser.new_page(**device)
+            page.on("pageerror", complaints.append)
+            page.on("dialog", complaints.append)
+            page.on("request", lambda request: request.url.startswith("http://127.0.0.1") or complaints.append(request))
+            page.goto(server.url)
+            return page
+
+        yield open_it
+        browser.close()
+    assert not complaints

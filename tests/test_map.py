@@ -3,7 +3,6 @@
 import http.client
 import json
 import re
-import shutil
 import socket
 import time
 from pathlib import Path
@@ -35,6 +34,7 @@ def serve(run, *arguments):
         Process([*BLEPOS, "map", run.site.path, "--port", 0, *arguments], run.folder / "map.log")
     )
     server.port = int(wait_for(lambda: re.search(r"is at http://.*:(\d+)/", server.log), 60).group(1))
+    server.url = f"http://127.0.0.1:{server.port}/"
     return server
 
 
@@ -53,28 +53,6 @@ def listening_address(port):
 def publish_position(run, tag, x_m=3, zone=None, **more):
     payload = json.dumps({"tag": tag, "x_m": x_m, "y_m": 4, "accuracy_m": 0.5, "zone": zone, **more})
     run.subscriber.connection.client.publish("blepos/demo/tags/any/position", payload)
-
-
-@pytest.fixture
-def open_page():
-    sync_api = pytest.importorskip("playwright.sync_api")
-    if not shutil.which("chromium"):
-        pytest.skip("chromium is not installed")
-    complaints = []
-    with sync_api.sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-quic"])
-
-        def open_map(server, **device):
-            page = browser.new_page(**device)
-            page.on("pageerror", complaints.append)
-            page.on("dialog", complaints.append)
-            page.on("request", lambda request: request.url.startswith("http://127.0.0.1") or complaints.append(request))
-            page.goto(f"http://127.0.0.1:{server.port}/")
-            return page
-
-        yield open_map
-        browser.close()
-    assert not complaints
 
 
 def test_by_default_it_is_on_loopback_read_only_and_keeps_to_its_own_files(live):
