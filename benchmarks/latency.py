@@ -5,6 +5,8 @@ It runs from the moment a report is written to its port until a subscriber in an
 position that includes it, so it includes the wait for the window to close. The exit status is 1 if the maximum
 reaches 500 ms or if any report gets no position.
 
+With --record, `blepos record` runs beside the daemon, and a report that is not in its file is missing too.
+
 A row is marked as a stress test if its load is more than real links would carry at their baud rate.
 
 example: benchmarks/latency.py --site /etc/blepos/site.toml --tags 20
@@ -22,7 +24,20 @@ from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
-from harness import Daemon, Message, Mosquitto, Subscriber, available_mb, describe_machine, json_file, run_main
+from harness import (
+    BLEPOS,
+    START_LIMIT_S,
+    Daemon,
+    Message,
+    Mosquitto,
+    Process,
+    Subscriber,
+    available_mb,
+    describe_machine,
+    json_file,
+    run_main,
+    wait_for,
+)
 from models import FOLDER, METHODS, example_model
 
 from blepos_edge.base.errors import UserError
@@ -75,6 +90,7 @@ class Case(NamedTuple):
     protocol: Optional[str] = None  # for every anchor, instead of the site's receivers; its ports are held to its baud
     window_ms: Optional[float] = None
     backend: Optional[str] = None
+    record: bool = False
 
 
 def line_rate_tags(protocol: str, rate_hz: float) -> int:
@@ -97,6 +113,25 @@ def changed_tables(site_path: Path, case: Case) -> Dict[str, Any]:
     return tables
 
 
+class Recorder(Process):
+    """`blepos record`, once it takes the daemon's reports."""
+
+    def __init__(self, site_path: Path) -> None:
+        self._out = site_path.with_name("recording.csv")
+        super().__init__([*BLEPOS, "record", site_path, "--out", self._out], site_path.with_name("record.log"))
+        wait_for(lambda: "Recording into" in self.log or self.process.poll() is not None, START_LIMIT_S, "record")
+        if "from the running service" not in self.log:
+            self.kill()
+            raise UserError(f"record did not take the daemon's reports:\n{self.log}")
+
+    def finish(self) -> int:
+        """Returns how many rows it wrote."""
+        self.process.terminate()
+        self.process.wait()
+        with self._out.open("rb") as file:
+            return sum(1 for _ in file) - 1
+
+
 def measure(site_path: Path, case: Case, seconds: float, rate_hz: float) -> Dict[str, Any]:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="blepos-latency-")))
@@ -114,6 +149,7 @@ def measure(site_path: Path, case: Case, seconds: float, rate_hz: float) -> Dict
             raise UserError(problem)
         if any(receiver.options.get("cte") == "connectionless" for receiver in rig.site.receivers):
             rig.play(script)  # once through, for the arrays to synchronise with every tag
+        recorder = stack.enter_context(Recorder(rig.site.path)) if case.record else None
         before = subscriber.next_health()
         start_s, cpu_s = time.time(), daemon.cpu_s()
         written_s = rig.play(script)
@@ -123,6 +159,7 @@ def measure(site_path: Path, case: Case, seconds: float, rate_hz: float) -> Dict
         memory_mb = {"resident_mb": daemon.resident_mb(), "available_mb": available_mb()}
         loaded = [h for h in subscriber.values("/health", start_s) if h["time_s"] < end_s] or [health]
         positions = subscriber.on("/position")
+        recorded_count = recorder.finish() if recorder else None
     sent = ~np.isnan(written_s)
     latency_ms = latencies_ms([tag.decode() for tag in reports.tag[sent].tolist()], written_s[sent], positions)
     arrived_ms = latency_ms[np.isfinite(latency_ms)]
@@ -130,6 +167,8 @@ def measure(site_path: Path, case: Case, seconds: float, rate_hz: float) -> Dict
     read, earlier = (sum(receiver["reports"] for receiver in each["receivers"]) for each in (health, before))
     drops = {kind: count - before["drops"][kind] for kind, count in health["drops"].items()}
     lost = max(len(latency_ms) - (read - earlier), 0) + drops["stale_reports"] + drops["unsent_messages"]
+    if recorded_count is not None:
+        lost = max(lost, len(latency_ms) - recorded_count)
     return {
         "method": health["method"],
         "backend": health["backend"],
@@ -141,6 +180,7 @@ def measure(site_path: Path, case: Case, seconds: float, rate_hz: float) -> Dict
         "p99_ms": p99_ms,
         "max_ms": max_ms,
         "missing": max(len(latency_ms) - len(arrived_ms), lost),
+        "recorded": recorded_count,
         "drops": drops,
         "stage_ms": {stage: float(np.mean([h["stage_ms"][stage] for h in loaded])) for stage in health["stage_ms"]},
         "longest_read_gap_ms": max(h["longest_read_gap_ms"] for h in loaded),
@@ -208,6 +248,7 @@ def main() -> int:
     parser.add_argument(
         "--models", type=Path, default=FOLDER, metavar="DIR", help="where --all keeps its models (default: %(default)s)"
     )
+    parser.add_argument("--record", action="store_true", help="with `blepos record` taking the daemon's reports")
     parser.add_argument("--json", type=json_file, metavar="FILE", help="also write the rows to this file")
     args = parser.parse_args()
     keep_load_even()
@@ -215,7 +256,7 @@ def main() -> int:
     rows = []
     chosen = [Case(count, args.model, window_ms=args.window_ms, backend=args.backend) for count in args.tags]
     for case in every_case(args) if args.all else chosen:
-        rows.append(measure(args.site, case, args.seconds, args.rate_hz))
+        rows.append(measure(args.site, case._replace(record=args.record), args.seconds, args.rate_hz))
         print(format_row(rows[-1]), flush=True)
     if args.json:
         args.json.write_text(json.dumps({"machine": describe_machine(), "rows": rows}, indent=1))

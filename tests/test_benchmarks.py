@@ -23,6 +23,13 @@ def table(path):
     return list(csv.DictReader(path.read_text().splitlines()))
 
 
+def test_latency_counts_what_record_gets_beside_the_daemon(tmp_path):
+    script = str(ROOT / "benchmarks/latency.py")  # whose status also judges the times, and so is not checked
+    subprocess.run([sys.executable, script, "--tags", "2", "--seconds", "2", "--record", "--json", tmp_path / "a.json"])
+    (row,) = json.loads((tmp_path / "a.json").read_text())["rows"]
+    assert row["recorded"] >= 0.8 * 2 * row["reports_per_s"] > 100
+
+
 def test_throughput_feeds_every_program_the_same_load(model_path, tmp_path):
     options = ["--methods", "cnn-attention", "--tags", 5, "--seconds", 1, "--runs", 1, "--models", model_path.parent]
     run("throughput.py", *options, "--json", tmp_path / "rows.json")
