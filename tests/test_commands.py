@@ -167,5 +167,6 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
         stdout=subprocess.PIPE,
         check=True,
     )
-    assert (tmp_path / "lib/blepos_edge/map/page/map.js").exists()
+    for page_file in ("map/page/map.js", "guide/page/survey.js", "web/page/view.js"):
+        assert (tmp_path / "lib/blepos_edge" / page_file).exists()
     assert len(json_lines(done.stdout.decode())) > 10 and list(tmp_path.glob("lib/blepos_edge/**/*.nbi"))

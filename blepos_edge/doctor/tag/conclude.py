@@ -8,12 +8,13 @@ from blepos_edge.data.health import FAIL, NOTE, OK, Finding
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
 from blepos_edge.doctor.receivers import PATIENCE
 from blepos_edge.doctor.tag.compare import Comparer, Comparison, readings_of
-from blepos_edge.doctor.tag.observe import Observation, Placed, name_of
+from blepos_edge.doctor.tag.observe import Observation, Placed
 from blepos_edge.doctor.tag.table import table
 from blepos_edge.radio.calibration import Calibration
 from blepos_edge.radio.model import wrap_deg
 from blepos_edge.site import Site
 from blepos_edge.site.outline import depths_m
+from blepos_edge.survey.names import name_of
 from blepos_edge.survey.record.truth import Truth
 
 ODD_POWER_DB = 10.0

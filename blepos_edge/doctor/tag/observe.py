@@ -16,6 +16,7 @@ from blepos_edge.positioning.replay import replay_positions
 from blepos_edge.site import Site
 from blepos_edge.sources.intake.intake import Intake
 from blepos_edge.sources.intake.service import ServiceIntake
+from blepos_edge.survey.names import name_of
 
 MAX_REPORTS = 200_000
 
@@ -63,12 +64,6 @@ def observe_ports(site: Site, intake: Intake, tag_id: bytes, seconds: float, mod
             floor = _floor_index(site, each.floor[0])
             placed = Placed(each.place_m[0], floor, each.accuracy_m[0], each.zone[0], each.inside[0], each.method[0])
         return Observation(seconds, reports, placed, down, _aside(pipeline.health().anchors))
-
-
-def name_of(site: Site, tag_id: bytes) -> str:
-    """Under which a tag is published."""
-    tag = site.tags.find(tag_id)
-    return tag.name if tag and tag.name else tag_id.decode()
 
 
 def _gather(intake: Intake, tag_id: bytes, seconds: float) -> Reports:
