@@ -4,18 +4,13 @@ import re
 
 import numpy as np
 import pytest
+from diagnoses import blamed, explained, simulated_stays
 from house import HOUSE
-from live import FORKLIFT, exact
-from support import blepos, positions_of
+from live import exact
+from support import blepos
 
 from blepos_edge.config.load import parse_site
 from blepos_edge.data.reports import AZIMUTH, RSSI
-from blepos_edge.doctor.tag.conclude import explain
-from blepos_edge.doctor.tag.observe import Observation, Placed
-from blepos_edge.radio.calibration import Calibration
-from blepos_edge.simulation.room import Room
-from blepos_edge.simulation.walks import Route, walk
-from blepos_edge.site import Receiver
 from blepos_edge.survey.record.truth import Truth
 
 TIMES_S = np.arange(0, 3, 0.1)
@@ -24,20 +19,6 @@ TIMES_S = np.arange(0, 3, 0.1)
 @pytest.fixture(scope="module")
 def house(tmp_path_factory):
     return parse_site(HOUSE, tmp_path_factory.getbasetemp() / "house.toml")
-
-
-def explained(site, recording, truth=None, down=(), set_aside=()):
-    site = site._replace(receivers=tuple(Receiver("", "text", anchor.id) for anchor in site.anchors))
-    placed = None
-    for last in positions_of(site, recording)[-1:] if recording.reports.size else ():
-        floor = site.floor_names.index(last.floor[0]) if last.floor[0] else 0
-        placed = Placed(last.place_m[0], floor, last.accuracy_m[0], last.zone[0], last.inside[0], last.method[0])
-    seen = Observation(3, recording.reports, placed, dict(down), dict(set_aside))
-    return "\n".join(" ".join(finding) for finding in explain(site, Calibration(site), FORKLIFT, seen, truth))
-
-
-def blamed(text):
-    return set(re.findall(r"^FAIL anchor (\w+)", text, re.M))
 
 
 @pytest.mark.parametrize(
@@ -79,17 +60,12 @@ def test_only_an_anchor_that_should_have_heard_it_is_blamed_for_its_silence(hous
 def test_an_anchor_that_is_set_aside_and_a_tag_that_is_not_heard_are_told_of(site):
     recording = exact(site, TIMES_S, (3, 2))
     assert "FAIL anchor east: it is turned" in explained(site, recording, set_aside={"east": "it is turned"})
-    assert "not heard in 3 s" in explained(site, recording.take(slice(0)))
+    assert "not heard in 10 s" in explained(site, recording.take(slice(0)))
 
 
 def test_the_usual_errors_of_a_room_seldom_get_an_anchor_blamed(site):
-    rng = np.random.default_rng(0)
-    blamed_count = 0
-    for seed in range(10):
-        place_m = rng.uniform([1, 1], [11, 7])
-        (recording,) = walk(Room(site, seed), [FORKLIFT], [Route(np.zeros(1), place_m[None])], 3, 10, rng, 3)
-        blamed_count += len(blamed(explained(site, recording, Truth(0, place_m))))
-    assert blamed_count <= 1
+    texts = [explained(site, stay, Truth(0, stay.truth_m[0])) for stay in simulated_stays(site, 10)]
+    assert len(texts) == 10 and sum(len(blamed(text)) for text in texts) <= 1
 
 
 def test_the_command_finds_a_turned_anchor_at_the_ports_and_beside_the_service(live):

@@ -56,14 +56,20 @@ def observe_service(site: Site, service: ServiceIntake, tag_id: bytes, seconds: 
 
 def observe_ports(site: Site, intake: Intake, tag_id: bytes, seconds: float, model: Optional[Model]) -> Observation:
     """The position is that of a pipeline which has heard only these seconds."""
-    placed = None
     with contextlib.closing(Pipeline(site, model)) as pipeline:
         reports = _gather(intake, tag_id, seconds)
         down = _down(intake.receivers())
-        for each in replay_positions(pipeline, [reports]):
-            floor = _floor_index(site, each.floor[0])
-            placed = Placed(each.place_m[0], floor, each.accuracy_m[0], each.zone[0], each.inside[0], each.method[0])
+        placed = last_placed(pipeline, reports)
         return Observation(seconds, reports, placed, down, _aside(pipeline.health().anchors))
+
+
+def last_placed(pipeline: Pipeline, reports: Reports) -> Optional[Placed]:
+    """After the reports of one tag."""
+    placed = None
+    for each in replay_positions(pipeline, [reports]):
+        floor = _floor_index(pipeline.site, each.floor[0])
+        placed = Placed(each.place_m[0], floor, each.accuracy_m[0], each.zone[0], each.inside[0], each.method[0])
+    return placed
 
 
 def _gather(intake: Intake, tag_id: bytes, seconds: float) -> Reports:
