@@ -32,11 +32,10 @@ from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import Route, walk, wander
 from blepos_edge.site import Site, Tag, TagList, Zone
 from blepos_edge.sources.gate import Gate
-from blepos_edge.survey.calibrate import calibrate
 from blepos_edge.survey.evaluate import Scores, join_scores, score
-from blepos_edge.survey.examples import window_means
+from blepos_edge.survey.improve import improve
 from blepos_edge.survey.load import load_survey
-from blepos_edge.survey.stretches import stretches, stretches_of
+from blepos_edge.survey.stretches import stretches
 
 SPLITS = {  # the site, what to train on, and what to test on
     "cnr": ("cnr", "walk*-run[12].*", {"cnr, three walks": "walk*-run3.*"}),
@@ -99,8 +98,7 @@ def stress(site: Site, model: Model, tests: Sequence[Recording]) -> Dict[str, fl
 
 def after_wrong_yaws(site: Site, surveys: Sequence[Recording], tests: Sequence[Recording]) -> Dict[str, float]:
     wrong = site._replace(anchors=tuple(anchor._replace(yaw_deg=anchor.yaw_deg + 20) for anchor in site.anchors))
-    fits = calibrate(wrong, window_means(wrong, stretches_of(surveys)))
-    fitted = site._replace(anchors=tuple(fit.anchor for fit in fits))
+    fitted = improve(wrong, surveys).site
     return {
         "no survey, every yaw 20 degrees off": measure(wrong, None, tests)["mean_m"],
         "the same after calibrate": measure(fitted, None, tests)["mean_m"],

@@ -47,7 +47,7 @@ def timed(*arguments: Any) -> Row:
             time.sleep(0.01)
             found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
             peak_kb = int(found.group(1)) if found else peak_kb
-    if process.returncode:
+    if process.returncode and (arguments[0], process.returncode) != ("calibrate", 1):  # which found no gain
         raise RuntimeError(f"blepos {' '.join(map(str, arguments))} failed")
     return {"wall s": time.monotonic() - start_s, "CPU s": cpu_s + sum(os.times()[2:4]), "peak MB": peak_kb * 1.024e-3}
 

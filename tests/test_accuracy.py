@@ -1,30 +1,22 @@
-"""What users rely on beyond the mean error: calibration, steady zones, fast tags and a model that holds up."""
+"""What users rely on beyond the mean error: steady zones, fast tags and a model that holds up."""
 
 import json
 
 import accuracy
 import numpy as np
 import pytest
-import tomlkit
-from live import FORKLIFT, exact
+from live import FORKLIFT
 from support import blepos, positions_of, simulated
 
-from blepos_edge.config.load import load_site
 from blepos_edge.data.recording import join_recordings
 from blepos_edge.data.recording_format import save_recording
 from blepos_edge.inference.model import load_model
 from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import Route, walk
-from blepos_edge.site import Tag, TagList, Zone
-from blepos_edge.survey.calibrate import calibrate
+from blepos_edge.site import Zone
 from blepos_edge.survey.evaluate import score
-from blepos_edge.survey.examples import window_means
 from blepos_edge.survey.spots import thin_places
-from blepos_edge.survey.stretches import hold_out, stretches
-
-
-def with_first(site, **keys):
-    return site._replace(anchors=(site.anchors[0]._replace(**keys), *site.anchors[1:]))
+from blepos_edge.survey.stretches import hold_out
 
 
 def along(site, times_s, places_m, seed=0):
@@ -32,86 +24,6 @@ def along(site, times_s, places_m, seed=0):
     return join_recordings(
         list(walk(Room(site, seed), [FORKLIFT], [route], times_s[-1], 10.0, np.random.default_rng(seed)))
     )
-
-
-CEILING = dict(angles="polar", position_m=(4, 4, 3), pitch_deg=-90)
-
-
-@pytest.mark.parametrize(
-    "true, entered, finding",
-    [
-        ({}, {}, None),
-        ({}, dict(yaw_deg=25), "was entered with its yaw 2"),
-        ({}, dict(yaw_deg=90), "was entered with its yaw about 90 degrees off"),
-        ({}, dict(yaw_deg=180), "was entered with its yaw about 180 degrees off"),
-        (dict(roll_deg=180), {}, "is mounted upside down"),
-        (dict(roll_deg=90, angles="spherical"), dict(angles="spherical"), "is mounted on its side"),
-        (CEILING, CEILING, None),
-        (CEILING, dict(CEILING, yaw_deg=270), "was entered with its yaw about 90 degrees off"),
-        (CEILING, dict(CEILING, pitch_deg=90), "faces the floor"),
-        (CEILING, dict(CEILING, pitch_deg=0), "faces the floor"),
-    ],
-)
-def test_calibration_finds_how_an_anchor_hangs_and_says_so(site, true, entered, finding):
-    true_site, entered_site = with_first(site, **true), with_first(site, **entered)
-    first, *others = calibrate(
-        entered_site, window_means(entered_site, stretches(simulated(true_site, 300, tags=3, rate_hz=2)))
-    )
-    assert first.anchor.turn_from_deg(true_site.anchors[0]) < 8
-    assert first.finding is None if finding is None else first.finding.startswith(finding)
-    assert [fit.finding for fit in others] == [None] * 3
-
-
-def test_calibration_heeds_each_tags_height(site):
-    site = site._replace(tags=TagList([Tag("c00000000001", height_m=0.1), Tag("c00000000002", height_m=0.4)]))
-    places_m = np.random.default_rng(0).uniform([1, 1], [11, 7], (200, 2))
-    parts = [exact(site, np.arange(200.0), places_m, tag.id.encode(), tag.height_m) for tag in site.tags]
-    for fit, anchor in zip(calibrate(site, window_means(site, parts)), site.anchors):
-        assert fit.anchor.turn_from_deg(anchor) < 0.5 and fit.anchor.rssi_1m_dbm == pytest.approx(-59, abs=0.2)
-
-
-@pytest.mark.parametrize("angle, key", [(1, "azimuth_noise_deg"), (2, "elevation_noise_deg")])
-def test_calibrate_keeps_the_noise_of_an_angle_that_the_survey_lacks(site, tmp_path, angle, key):
-    (tmp_path / "site.toml").write_text(site.path.read_text().replace("yaw_deg = 90", f"yaw_deg = 90\n{key} = 33"))
-    survey = simulated(site, 60)
-    survey.reports.measured[:, angle] = np.nan
-    save_recording(tmp_path / "survey.csv", [survey], site.names)
-    blepos("calibrate", tmp_path / "site.toml", tmp_path / "survey.csv", "--out", tmp_path / "new.toml")
-    assert getattr(load_site(tmp_path / "new.toml").anchors[1], key) == 33
-
-
-def test_calibration_fits_path_loss_and_noise_and_owns_up_to_a_misfit(site):
-    survey = simulated(with_first(site, rssi_1m_dbm=-40, path_loss_exponent=3.2), 300, tags=3, rate_hz=2)
-    second = survey.reports.anchor == 1
-    survey.reports.measured[second, 1:] = np.random.default_rng(0).uniform(-80, 80, (second.sum(), 2))
-    fits = calibrate(site, window_means(site, stretches(survey.take(survey.reports.anchor != 2))))
-    fitted = fits[0].anchor
-    assert (
-        abs(fitted.rssi_1m_dbm + 40) < 6
-        and abs(fitted.path_loss_exponent - 3.2) < 0.6
-        and 4 < fitted.azimuth_noise_deg < 10
-    )
-    assert "in no orientation" in fits[1].finding and fits[1].anchor.yaw_deg == 90
-    assert "left as it was" in fits[2].finding and fits[2].anchor == site.anchors[2]
-
-
-def test_calibrate_keeps_the_users_comments_and_order(site, tmp_path):
-    save_recording(tmp_path / "survey.csv", [simulated(site, 200, tags=2, rate_hz=3)], site.names)
-    text = site.path.read_text().replace("yaw_deg = 90", "yaw_deg = 270  # by the door")
-    (tmp_path / "site.toml").write_text(text)
-    done = blepos(
-        "calibrate", "site.toml", "survey.csv", "--out", "new.toml", "--ignore-anchor", "north", cwd=str(tmp_path)
-    )
-    assert 'Anchor "south" was entered with its yaw about 180 degrees off.' in done.stdout
-    written, calibrated = (tmp_path / "new.toml").read_text(), load_site(tmp_path / "new.toml")
-    assert (
-        abs(calibrated.anchors[1].yaw_deg - 90) < 6
-        and calibrated.anchors[3] == site.anchors[3]
-        and "# by the door" in written
-    )
-    lines = iter(written.splitlines())
-    assert all(line in lines for line in text.splitlines() if "yaw_deg" not in line)
-    assert tomlkit.parse(written)["tag"] == tomlkit.parse(text)["tag"]
 
 
 @pytest.mark.parametrize("method", [None, "fusion"])
@@ -178,8 +90,8 @@ def test_off_the_survey_and_without_an_ignored_anchor_fusion_is_as_good_as_geome
 
 
 def test_thin_places_lie_where_the_survey_is_not(site):
-    share, places_m = thin_places(site, [along(site, [0, 10], [(0, 1), (12, 1)])])
-    assert share == pytest.approx(5 / 8, abs=0.03) and len(places_m) == 5 and all(y_m > 3 for _, y_m in places_m)
+    share, places = thin_places(site, [along(site, [0, 10], [(0, 1), (12, 1)])])
+    assert share == pytest.approx(5 / 8, abs=0.03) and len(places) == 5 and all(y_m > 3 for (_, y_m), _ in places)
 
 
 def test_validation_holds_out_whole_stretches(site):

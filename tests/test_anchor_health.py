@@ -86,5 +86,5 @@ def test_a_model_brings_the_calibration_of_its_survey_to_geometry_and_anchor_hea
     model = load_model(train("wrong-yaw", tmp_path / "wrong.toml", tmp_path / "survey.csv", "--effort", 0.15))
     wrong = site._replace(anchors=tuple(a._replace(yaw_deg=130.0) if a.id == "south" else a for a in site.anchors))
     assert ever_set_aside(wrong, walk) == {"south"} and not ever_set_aside(wrong, walk, model)
-    assert model.card.fitted_anchors(wrong)[1].yaw_deg == pytest.approx(90, abs=5)
-    assert model.card.fitted_anchors(site)[1] == site.anchors[1]  # an entry that was edited since wins
+    assert model.card.calibrated(wrong).anchors[1].yaw_deg == pytest.approx(90, abs=5)
+    assert model.card.calibrated(site).anchors[1] == site.anchors[1]  # an entry that was edited since wins

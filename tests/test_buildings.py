@@ -220,14 +220,10 @@ def test_evaluate_takes_zones_as_truth_and_says_which_are_confused(house, house_
     assert "was taken for" in blepos("evaluate", house_path, tmp_path / "tour.csv").stdout
 
 
-def test_a_simulated_survey_has_floors_and_calibrates(house_path, tmp_path):
+def test_a_simulated_survey_has_floors_and_needs_them(house_path, tmp_path):
     survey = tmp_path / "survey.csv"
     blepos("simulate", house_path, "--out", survey, "--seconds", 400, "--rate-hz", 2)
     assert {line.rsplit(",", 1)[1] for line in survey.read_text().splitlines()} == {"floor", "ground", "upper"}
-    blepos("calibrate", house_path, survey, "--out", tmp_path / "fitted.toml")
-    fitted = load_site(tmp_path / "fitted.toml")
-    assert np.median([anchor.path_loss_exponent for anchor in fitted.anchors]) == pytest.approx(2.2, abs=0.5)
-
     survey.write_text("\n".join(line.rsplit(",", 1)[0] for line in survey.read_text().splitlines()) + "\n")
     assert "but no floor" in blepos("evaluate", house_path, survey, status=2).stderr
 

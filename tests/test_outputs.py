@@ -86,6 +86,7 @@ def test_train_replaces_an_earlier_model_and_writes_no_progress_bars_into_a_file
 
 
 def test_calibrate_keeps_the_site_file_that_it_replaces_and_every_copy_stays_private(folder):
+    (folder / "site.toml").write_text((folder / "site.toml").read_text().replace("yaw_deg = 90", "yaw_deg = 270"))
     (folder / "site.toml").chmod(0o640)
     original = (folder / "site.toml").read_bytes()
     for out in ("new.toml", "other.toml", "site.toml"):

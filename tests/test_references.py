@@ -87,7 +87,7 @@ def test_the_posterior_is_the_brute_force_one(site, seed):
     density = np.exp(log_density)
     covariance = np.cov(places_m.T, aweights=density, bias=True)
 
-    calibration, lattice = Calibration(site, anchors), Lattice.empty()
+    calibration, lattice = Calibration(site._replace(anchors=tuple(anchors))), Lattice.empty()
     lattice.places[:, :128] = calibration.places(places_m, 1.0)
     lattice.bits[:128] = np.log2(prior)
     known = (np.where(heard, measured, np.nan).astype(np.float32), (scale**2).astype(np.float32))

@@ -30,9 +30,9 @@ from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import Route, walk
 from blepos_edge.site import Site
 from blepos_edge.site.grid import Grid
-from blepos_edge.survey.calibrate import calibrate
 from blepos_edge.survey.evaluate import Scores, score
-from blepos_edge.survey.examples import Examples, examples, window_means
+from blepos_edge.survey.examples import Examples, examples
+from blepos_edge.survey.lessons import fitted_site
 from blepos_edge.survey.plots import plot_error_map
 from blepos_edge.survey.stretches import stretches, stretches_of, without_anchors
 from blepos_edge.training.autoencoder import AutoencoderTrainer, DenoisingAutoencoder, Options, corrupt
@@ -80,7 +80,7 @@ def standing_data(
         SAME_SPOTS: [part.take(is_late) for part, is_late in zip(parts, late)],
         WALKS: [p for w in walks for p in stretches(w)],
     }
-    site = site._replace(anchors=tuple(fit.anchor for fit in calibrate(site, window_means(site, training))))
+    site = fitted_site(site, training)
     return Data(name, site, training, {key: value for key, value in tests.items() if value}, **more)
 
 

@@ -27,9 +27,9 @@ from blepos_edge.inference.model import parse_model
 from blepos_edge.positioning.methods.cnn_attention import CnnAttention
 from blepos_edge.radio import model as radio
 from blepos_edge.site import Site
-from blepos_edge.survey.calibrate import calibrate
 from blepos_edge.survey.evaluate import score
-from blepos_edge.survey.examples import examples, window_means
+from blepos_edge.survey.examples import examples
+from blepos_edge.survey.lessons import fitted_site
 from blepos_edge.survey.stretches import stretches_of, without_anchors
 from blepos_edge.training.cnn_attention import LEARNING_RATE, CnnAttentionTrainer, filter_settings
 from blepos_edge.training.train import train
@@ -85,8 +85,8 @@ class Data(NamedTuple):
 
 
 def with_fitted_path_loss(site: Site, surveys: Sequence[Recording]) -> Site:
-    fits = calibrate(site, window_means(site, stretches_of(surveys)))
-    fitted = [(fit.anchor.rssi_1m_dbm, fit.anchor.path_loss_exponent) for fit in fits]
+    anchors = fitted_site(site, stretches_of(surveys)).anchors
+    fitted = [(anchor.rssi_1m_dbm, anchor.path_loss_exponent) for anchor in anchors]
     return site._replace(
         anchors=tuple(a._replace(rssi_1m_dbm=dbm, path_loss_exponent=n) for a, (dbm, n) in zip(site.anchors, fitted))
     )

@@ -12,9 +12,10 @@ from blepos_edge.base.files import free_name_beside, refuse_non_file, replacing
 from blepos_edge.cli import options, overwriting
 from blepos_edge.cli.evaluate import print_table
 from blepos_edge.site import Site
+from blepos_edge.site.layout import RADIO_KEYS
 from blepos_edge.survey.improve import improve
 from blepos_edge.survey.load import load_survey
-from blepos_edge.survey.site_writer import ANCHOR_KEYS, SITE_KEYS, write_site
+from blepos_edge.survey.site_writer import ANCHOR_KEYS, write_site
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +41,7 @@ def _print_changes(entered: Site, improved: Site) -> None:
     for _, anchor in pairs:
         cells = ("" if getattr(anchor, key) is None else str(getattr(anchor, key)) for key in keys)
         print(anchor.id.ljust(width), *(cell.rjust(len(key)) for cell, key in zip(cells, keys)), sep="  ")
-    for key in SITE_KEYS:
+    for key in RADIO_KEYS:
         if getattr(improved, key) != getattr(entered, key):
             print(f"{key} goes from {getattr(entered, key):g} to {getattr(improved, key):g}.")
 

@@ -97,7 +97,7 @@ def _check_tag(site: Site, args: argparse.Namespace) -> Iterator[Finding]:
             yield from check_relay(intake)
         else:
             seen = observe_ports(site, intake, tag_id, seconds, model)
-    calibration = Calibration(site, model.card.fitted_anchors(site) if model else None)
+    calibration = Calibration(model.card.calibrated(site) if model else site)
     yield from explain(site, calibration, tag_id, seen, truth)
 
 

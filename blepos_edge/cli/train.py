@@ -1,4 +1,4 @@
-"""Train a model on surveys, and print its error on stretches of them that were held out.
+"""Train a model on surveys, and print its error where they were held out.
 
 example: blepos train site.toml survey1.csv survey2.csv --out lab.onnx
 """
@@ -16,6 +16,7 @@ from blepos_edge.cli.evaluate import print_table
 from blepos_edge.data.recording import Recording
 from blepos_edge.positioning.methods import geometry
 from blepos_edge.positioning.methods.autoencoder import NOISE_SCHEMES
+from blepos_edge.positioning.methods.fusion import Fusion
 from blepos_edge.positioning.methods.registry import LEARNED_METHODS
 from blepos_edge.site import Site
 from blepos_edge.survey.load import load_survey
@@ -69,10 +70,11 @@ def _trainer(site: Site, args: argparse.Namespace) -> Any:
 
 def _load(site: Site, args: argparse.Namespace) -> Tuple[Site, List[Recording]]:
     """The site and the surveys, without the anchors that the user ignores or that the surveys never heard."""
-    if len(site.floors) > 1:
-        raise UserError(f"{site.path}: a model is of one floor, and this site has several. Use `blepos calibrate`.")
+    is_fusion = args.method == Fusion.name
+    if len(site.floors) > 1 and not is_fusion:
+        raise UserError(f"{site.path}: {args.method} knows one floor, and this site has several. Use --method fusion.")
     ignored = options.ignored_anchors(args, site)
-    surveys = [load_survey(site, path, needs_places=True) for path in args.surveys]
+    surveys = [load_survey(site, path, needs_places=not is_fusion) for path in args.surveys]
     heard = {index for survey in surveys for index in set(survey.reports.anchor.tolist())}
     unheard = [
         anchor_id for index, anchor_id in enumerate(site.anchor_ids) if index not in heard and anchor_id not in ignored
@@ -83,9 +85,10 @@ def _load(site: Site, args: argparse.Namespace) -> Tuple[Site, List[Recording]]:
 
 
 def _print_thin_places(site: Site, surveys: List[Recording]) -> None:
-    share, places_m = thin_places(site, surveys)
-    if places_m:
-        listed = ", ".join(f"({x_m:.1f}, {y_m:.1f})" for x_m, y_m in places_m)
+    share, places = thin_places(site, surveys)
+    if places:
+        on = [f' on "{floor.name}"' if len(site.floors) > 1 else "" for floor in site.floors]
+        listed = ", ".join(f"({x_m:.1f}, {y_m:.1f}){on[floor]}" for (x_m, y_m), floor in places)
         print(
             f"The survey is thin: {max(share, 0.01):.0%} of the floor is over {THIN_M:g} m from it. "
             f"Record next at {listed}."
@@ -107,9 +110,15 @@ def main(args: argparse.Namespace) -> None:
     with replacing(args.out) as file:  # opened first, so that a bad name shows before the wait
         outcome = train(site, surveys, functools.partial(_trainer, args=args))
         file.write(outcome.onnx_bytes)
+    for finding in outcome.calibration.findings:
+        print(finding)
     rows = ((args.method, outcome.held_out), (geometry.NAME, outcome.held_out_by_geometry))
-    print_table([{"held-out error": name, **scores.summary()} for name, scores in rows], "held-out error")
-    if outcome.held_out.error_m.mean() > outcome.held_out_by_geometry.error_m.mean():
+    print_table([{"held out": name, **figures} for name, figures in rows], "held out")
+    if outcome.lean == 1:
+        print("The network did not beat geometry where it was held out, so the model serves by its calibration alone.")
+    elif outcome.lean:
+        print(f"The model leans on geometry by {outcome.lean:.0%}. A denser survey would let it lean less.")
+    elif args.method != Fusion.name and outcome.held_out["mean_m"] > outcome.held_out_by_geometry["mean_m"]:
         print("The model was no better than geometry at places that it had not seen. Survey more densely.")
     _print_thin_places(site, surveys)
     print(

@@ -29,6 +29,7 @@ def doubts(site: Site) -> List[str]:
         _anchors_above_their_ceiling,
         _tags_behind_anchors,
         _ids_never_heard,
+        _anchors_moved_since_calibration,
     )
     return [doubt for check in checks for doubt in check(site)]
 
@@ -118,4 +119,15 @@ def _ids_never_heard(site: Site) -> Iterator[str]:
         yield (
             f"no receiver will ever hear {', '.join(strange[:10])}, since no address or beacon id has that form. "
             "`blepos doctor` lists the senders in range, with lines to paste."
+        )
+
+
+def _anchors_moved_since_calibration(site: Site) -> Iterator[str]:
+    mapped = set(site.shadowing.anchor_ids.tolist()) if site.shadowing else set()
+    moved = (mapped & set(site.anchor_ids)) - set(site.shadowed_rows)
+    if moved:
+        names = ", ".join(f'"{anchor_id}"' for anchor_id in sorted(moved)[:10])
+        yield (
+            f"the shadowing map is not used for these anchors, which have moved since it was made: {names}. "
+            "Survey and calibrate again."
         )

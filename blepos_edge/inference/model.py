@@ -1,5 +1,7 @@
 """The model file: one ONNX network, with all else that its method needs in the metadata."""
 
+import base64
+import hashlib
 import json
 import logging
 from pathlib import Path
@@ -10,13 +12,42 @@ import numpy as np
 from blepos_edge.base.errors import UserError
 from blepos_edge.inference.cpu import OnnxRuntimeBackend
 from blepos_edge.site import Anchor, Site
-from blepos_edge.site.layout import MAX_SHIFT_M
+from blepos_edge.site.layout import MAX_SHIFT_M, RADIO_KEYS
+from blepos_edge.site.shadowing import Shadowing, parse_shadowing
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 MAX_TURN_DEG = 8.0  # an anchor that has turned further is another to a model; two calibrations differ by less
 MAX_FILE_BYTES = 200_000_000
+
+
+class Building(NamedTuple):
+    """What the training learnt of the building itself."""
+
+    entered: str  # the `digest` of the site that it began with
+    values: Dict[str, float]  # by the keys of the site file
+    shadowing: Optional[Shadowing]  # None if it kept the site's
+
+    @staticmethod
+    def digest(site: Site) -> str:
+        digest = hashlib.sha256(repr([float(getattr(site, key)) for key in RADIO_KEYS]).encode())
+        digest.update(site.shadowing.shadows_db.tobytes() if site.shadowing else b"")
+        return digest.hexdigest()
+
+    @classmethod
+    def learnt(cls, entered: Site, fitted: Site) -> "Building":
+        values = {key: getattr(fitted, key) for key in RADIO_KEYS}
+        return cls(cls.digest(entered), values, None if fitted.shadowing is entered.shadowing else fitted.shadowing)
+
+    def to_json(self) -> Dict[str, Any]:
+        shadowing = base64.b64encode(self.shadowing.to_bytes()).decode() if self.shadowing else None
+        return {"entered": self.entered, **self.values, "shadowing": shadowing}
+
+    @classmethod
+    def from_json(cls, entry: Dict[str, Any]) -> "Building":
+        shadowing = parse_shadowing(base64.b64decode(entry["shadowing"])) if entry["shadowing"] else None
+        return cls(entry["entered"], {key: float(entry[key]) for key in RADIO_KEYS}, shadowing)
 
 
 class Card(NamedTuple):
@@ -26,30 +57,49 @@ class Card(NamedTuple):
     validation_error_m: float
     anchors: List[Anchor]  # in the order of the network's inputs
     settings: Dict[str, Any]  # the method's own, among them the filter settings that it was trained with
-    # Models of release 0.1.0 have neither of these. With that release, newer models still load.
+    # Models of release 0.1.0 have none of these. With that release, newer models still load.
     tag_height_m: Optional[float] = None  # at which its network expects the tags
     fitted: Optional[List[Anchor]] = None  # to the survey, where `anchors` are as they were entered
+    floors: Optional[List[str]] = None  # from the lowest up, if it has several
+    building: Optional[Building] = None
 
-    def fitted_anchors(self, site: Site) -> List[Anchor]:
-        """The site file's, but with the fitted values of each anchor whose entry has not changed since the training."""
+    def calibrated(self, site: Site) -> Site:
+        """The site with what the training learnt, as far as its entries have not changed since."""
         fitted = dict(zip(self.anchors, self.fitted or ()))
-        return [fitted.get(anchor._replace(floor=None), anchor) for anchor in site.anchors]
+        anchors = [
+            fitted.get(anchor if self.floors else anchor._replace(floor=None), anchor)._replace(floor=anchor.floor)
+            for anchor in site.anchors
+        ]
+        if self.building and self.building.entered == Building.digest(site):
+            site = site._replace(shadowing=self.building.shadowing or site.shadowing)
+            site = site._replace(**self.building.values)  # type: ignore[arg-type]
+        return site._replace(anchors=tuple(anchors))
 
     def to_metadata(self) -> Dict[str, str]:
         return {
             "format_version": str(FORMAT_VERSION),
             "method": self.method,
             "validation_error_m": f"{self.validation_error_m:.3f}",
-            "anchors": json.dumps(_entries(self.anchors)),
+            "anchors": json.dumps(self._entries(self.anchors)),
             "settings": json.dumps(self.settings, allow_nan=False),
             "tag_height_m": json.dumps(self.tag_height_m),
-            "calibration": json.dumps(self.fitted and _entries(self.fitted), allow_nan=False),
+            "calibration": json.dumps(self.fitted and self._entries(self.fitted), allow_nan=False),
+            "floors": json.dumps(self.floors),
+            "building": json.dumps(self.building and self.building.to_json()),
         }
+
+    def _entries(self, anchors: List[Anchor]) -> List[Dict[str, Any]]:
+        """In a model of one floor, the anchors name none."""
+        return [
+            {key: value for key, value in anchor._asdict().items() if self.floors or key != "floor"}
+            for anchor in anchors
+        ]
 
     @classmethod
     def from_metadata(cls, metadata: Dict[str, str]) -> "Card":
         height_m = json.loads(metadata.get("tag_height_m", "null"))
         fitted = json.loads(metadata.get("calibration", "null"))
+        building = json.loads(metadata.get("building", "null"))
         return cls(
             method=metadata["method"],
             validation_error_m=float(metadata["validation_error_m"]),
@@ -57,12 +107,9 @@ class Card(NamedTuple):
             settings=json.loads(metadata["settings"]),
             tag_height_m=None if height_m is None else float(height_m),
             fitted=None if fitted is None else _anchors(fitted),
+            floors=json.loads(metadata.get("floors", "null")),
+            building=None if building is None else Building.from_json(building),
         )
-
-
-def _entries(anchors: List[Anchor]) -> List[Dict[str, Any]]:
-    """A model is of one floor, so its anchors name none."""
-    return [{key: value for key, value in anchor._asdict().items() if key != "floor"} for anchor in anchors]
 
 
 def _anchors(entries: List[Dict[str, Any]]) -> List[Anchor]:
@@ -124,6 +171,7 @@ def _find(anchor: Anchor, card: Card) -> int:
     for index, trained in enumerate(card.anchors):
         if (trained.id, trained.angles) == (anchor.id, anchor.angles):
             moved = np.linalg.norm(np.subtract(trained.position_m, anchor.position_m)) > MAX_SHIFT_M
+            moved |= trained.floor not in (None, anchor.floor)
             return -1 if moved or _has_turned(anchor, card, index) else index
     return -1
 

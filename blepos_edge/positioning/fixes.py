@@ -11,7 +11,8 @@ VAR_X, COV_XY, VAR_Y = 2, 3, 4  # the covariance of the error that is left after
 CORRELATION_S = 5  # the correlation time of the error: fixes over this long are together as good as the covariance says
 LAG_S = 6  # how far the fix trails a moving tag
 MOVING_LOG_ODDS = 7  # the method's own log-odds that the tag is moving; 0 if it cannot tell
-FIX_COLUMNS = 8
+FLOOR = 8  # only in the fixes of geometry that a learned method is given: an index into the model's floors
+FIX_COLUMNS = 9
 
 PLACE = slice(X, Y + 1)
 COVARIANCE = slice(VAR_X, VAR_Y + 1)

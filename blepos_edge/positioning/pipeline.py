@@ -44,11 +44,12 @@ class Pipeline:
         self.site = site
         self._falls_back = falls_back
         self._model_error = model_error
-        calibration = Calibration(site, model.card.fitted_anchors(site) if model else None)
+        entered, site = site, model.card.calibrated(site) if model else site
+        calibration = Calibration(site)
         cells = cut_into_cells(site)
 
         self._tags = TagSlots(site)
-        self._model = ServingModel(model, site, calibration, self._tags) if model else None
+        self._model = ServingModel(model, entered, calibration, self._tags) if model else None
         self._history = History(self._tags.capacity)
         self._links = Links(self._tags, len(site.anchors))
         self._beliefs = Beliefs(site, cells, calibration, self._tags)
@@ -157,7 +158,7 @@ class Pipeline:
                 self._give_up_model(error)
             else:
                 fixes[rows] = fixes_by_model
-                sharp[rows] = True
+                sharp[rows] |= self._model.method.knows_zones
                 for row in rows.tolist():
                     methods[row] = self._model.method.name
         return methods

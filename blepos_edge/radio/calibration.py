@@ -9,7 +9,7 @@ from blepos_edge.base.jit import entry_kernel
 from blepos_edge.data.reports import RSSI
 from blepos_edge.radio import model as radio
 from blepos_edge.radio.obstacles import FLOOR, Obstacles, Z, obstruct, survey_obstacles
-from blepos_edge.site import Anchor, Site
+from blepos_edge.site import Site
 
 Heights = Union[float, np.ndarray]  # above the tag's own floor; one for all places, or one for each
 Floors = Union[int, np.ndarray]
@@ -20,17 +20,15 @@ class Calibration:
     """Each anchor's pose, path loss and noise, the walls and floors, and what the radio model makes of them.
 
     It never changes. A pipeline has one, which its geometry, its anchor health and its model share.
-
-    anchors: as they were fitted to a survey, in place of the site's. A model file carries such.
     """
 
-    def __init__(self, site: Site, anchors: Optional[Sequence[Anchor]] = None) -> None:
-        self.anchors = tuple(anchors or site.anchors)
+    def __init__(self, site: Site) -> None:
+        self.anchors = site.anchors
         self.origin_m = site.box_m[0]  # of the kernels' places
         self.obstacles = survey_obstacles(site)
         rows = []
-        for anchor, entered in zip(self.anchors, site.anchors):
-            floor = site.floor_of(entered)
+        for anchor in site.anchors:
+            floor = site.floor_of(anchor)
             rows.append(radio.as_row(anchor, np.array([*self.origin_m, -site.floors[floor].level_m]), floor))
         self.rows = np.array(rows)  # the anchors, as the kernels take them
         self._shadowing = site.shadowing

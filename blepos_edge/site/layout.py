@@ -13,6 +13,7 @@ from blepos_edge.site.tags import TagList
 
 ANGLE_CONVENTIONS = ("direct", "spherical", "polar")
 MAX_SHIFT_M = 0.25  # an anchor that has moved further than this is another anchor to all that was learnt of it
+RADIO_KEYS = ("wall_loss_db", "floor_loss_db", "sensitivity_dbm")  # of [site]
 NOWHERE = -1  # in the place of an index: in no zone, on no floor or in no cell
 
 

@@ -11,10 +11,10 @@ from blepos_edge.site import Site, TagList
 
 
 def usual_height_m(site: Site, surveys: Sequence[Recording]) -> float:
-    """The height at which the most reports with the true place were made."""
+    """The height at which the most reports with truth were made."""
     counts: Dict[float, int] = collections.Counter()
     for survey in surveys:
-        for tag_id, count in zip(*np.unique(survey.reports.tag[survey.has_place], return_counts=True)):
+        for tag_id, count in zip(*np.unique(survey.reports.tag[survey.has_truth], return_counts=True)):
             counts[site.height_of_m(tag_id)] += count
     return max(counts, key=counts.__getitem__, default=site.tag_height_m)
 
@@ -31,8 +31,7 @@ def carried_at(site: Site, stretch: Recording, height_m: float) -> Recording:
     if own_m == height_m:
         return stretch
     places_m = np.column_stack([np.interp(reports.time_s, reports.time_s[known], x) for x in stretch.truth_m[known].T])
+    floor = stretch.true_floor[known][reports.time_s[known].searchsorted(reports.time_s).clip(max=known.sum() - 1)]
     from_m = np.full(reports.size, own_m)
-    correction = Calibration(site).height_correction(
-        reports.anchor, places_m, np.zeros(reports.size, int), from_m, height_m
-    )
+    correction = Calibration(site).height_correction(reports.anchor, places_m, floor, from_m, height_m)
     return stretch._replace(reports=reports._replace(measured=reports.measured + correction))

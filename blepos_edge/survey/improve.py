@@ -42,8 +42,6 @@ class Improvement(NamedTuple):
 
 
 class Calibrator:
-    """Raises UserError for a survey that is too small."""
-
     def __init__(self, site: Site, surveys: Sequence[Recording]) -> None:
         self.validation = Validation(site, surveys)
         self.looks = look_at(site, self.validation.pieces)
@@ -54,7 +52,8 @@ class Calibrator:
     def improve(self) -> Improvement:
         kept: Choice = frozenset()
         before = best = self._try_out(kept)
-        for confidence, options in STEPS:
+        step_count = len(STEPS) if self.validation.is_wide else 1 if self.validation.splits else 0
+        for confidence, options in STEPS[:step_count]:
             choices = {self._values(kept | option): kept | option for option in options[::-1]}
             choices.pop(self._values(kept), None)
             trials = [(choice, self._try_out(choice)) for choice in choices.values()]
@@ -75,8 +74,13 @@ class Calibrator:
 
 
 def improve(site: Site, surveys: Sequence[Recording], ignored: Sequence[str] = ()) -> Improvement:
-    """ignored: anchors that have moved or turned since the surveys. They are left as they were."""
-    found = Calibrator(*without_anchors(site, surveys, ignored)).improve()
+    """Raises UserError for a survey that is too small.
+
+    ignored: anchors that have moved or turned since the surveys. They are left as they were.
+    """
+    calibrator = Calibrator(*without_anchors(site, surveys, ignored))
+    calibrator.validation.need_splits()
+    found = calibrator.improve()
     fitted = {anchor.id: anchor for anchor in found.site.anchors}
     anchors = tuple(fitted.get(anchor.id, anchor) for anchor in site.anchors)
     return found._replace(site=found.site._replace(anchors=anchors))

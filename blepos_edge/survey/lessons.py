@@ -1,12 +1,13 @@
 """What a survey can teach about a site, as separate changes, so that each can be kept or not."""
 
-from typing import FrozenSet, List, NamedTuple, Optional
+from typing import FrozenSet, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
+from blepos_edge.data.recording import Recording
 from blepos_edge.data.reports import RSSI
 from blepos_edge.site import Anchor, Site
-from blepos_edge.survey.looks import Looks
+from blepos_edge.survey.looks import Looks, look_at
 from blepos_edge.survey.orientation import MIN_SPOTS, WRONG_DEG, Fit, fit_orientations
 from blepos_edge.survey.path_loss import PathLoss, PathLossLearner
 
@@ -73,3 +74,25 @@ class Learner:
         orientations = fit_orientations(self._site, self._looks.take(chosen), min_spots)
         path_loss = self._path_loss.fit(chosen) if self._path_loss and self._has_rssi[chosen].any() else None
         return Lessons(self._site, orientations, path_loss)
+
+
+def fitted_site(site: Site, stretches: Sequence[Recording]) -> Site:
+    """The site with every lesson that is not a map, whether it helps or not."""
+    return Learner(site, look_at(site, stretches)).learn().applied(frozenset(EVERY_LESSON) - {SHADOWING})
+
+
+def with_likeliest_places(survey: Recording, looks: Looks, lessons: Lessons) -> Recording:
+    """The survey with a place for each report that has only a zone: that of its tag's next look in that zone.
+
+    survey: the stretches side by side. looks: those of it that the lessons were learnt from.
+    """
+    truth_m = survey.truth_m.copy()
+    wanting = survey.has_truth & ~survey.has_place
+    for tag_id in np.unique(survey.reports.tag[wanting]):
+        own = np.flatnonzero(survey.reports.tag[looks.report] == tag_id)
+        rows = np.flatnonzero(wanting & (survey.reports.tag == tag_id))
+        if len(own) and lessons.path_loss:
+            following = own[looks.report[own].searchsorted(rows).clip(max=len(own) - 1)]
+            alike = looks.zone[following] == survey.true_zone[rows]
+            truth_m[rows[alike]] = lessons.path_loss.places_m[following[alike]]
+    return survey._replace(truth_m=truth_m)

@@ -10,9 +10,9 @@ from blepos_edge.base.errors import UserError
 from blepos_edge.base.files import free_name_beside, replacing
 from blepos_edge.config.document import make_paths_absolute, read_document
 from blepos_edge.site import Anchor, Site
+from blepos_edge.site.layout import RADIO_KEYS
 
 ANCHOR_KEYS = Anchor._fields[Anchor._fields.index("yaw_deg") : Anchor._fields.index("elevation_noise_deg") + 1]
-SITE_KEYS = ("wall_loss_db", "floor_loss_db", "sensitivity_dbm")
 
 
 def write_site(entered: Site, improved: Site, out: Path) -> Optional[Path]:
@@ -22,7 +22,7 @@ def write_site(entered: Site, improved: Site, out: Path) -> Optional[Path]:
         raise UserError(f"{entered.path}: its anchors were changed meanwhile. Calibrate again.")
     for table, old, new in zip(document["anchor"], entered.anchors, improved.anchors):
         _update(table, old, new, ANCHOR_KEYS)
-    _update(document["site"], entered, improved, SITE_KEYS)
+    _update(document["site"], entered, improved, RADIO_KEYS)
     if out.resolve().parent != entered.path.resolve().parent:
         make_paths_absolute(document, entered.path)
 

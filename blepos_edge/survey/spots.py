@@ -1,15 +1,22 @@
 """Where a survey has been, and where it has not."""
 
-from typing import List, Sequence, Tuple
+from typing import Any, List, Sequence, Tuple
 
 import numpy as np
 from scipy.spatial import cKDTree
 
 from blepos_edge.data.recording import Recording
+from blepos_edge.positioning.methods.fusion import FLOOR_OFFSET_M
 from blepos_edge.site import Site
 from blepos_edge.site.grid import Grid
+from blepos_edge.site.outline import depths_m
 
 THIN_M = 2.0
+
+
+def unfolded(places_m: np.ndarray, floor: Any) -> np.ndarray:
+    """The (places, 2) with the floors laid far apart along x, so that no place is near one on another floor."""
+    return places_m + np.multiply.outer(floor, [FLOOR_OFFSET_M, 0.0])
 
 
 def spot_numbers(truth_m: np.ndarray, cell_m: float) -> np.ndarray:
@@ -31,17 +38,27 @@ def even_chances(truth_m: np.ndarray) -> np.ndarray:
     return 1 / counts[spot] / len(counts)
 
 
-def thin_places(site: Site, surveys: Sequence[Recording], most: int = 5) -> Tuple[float, List[np.ndarray]]:
-    """The share of the floor that is over THIN_M from any surveyed place, and the places that would help the most."""
-    floor_m = Grid.over(site.box_m, 0.25, max_cells=40_000).centres_m()
-    floor_m = floor_m[site.outside_m(floor_m) < 0]
-    truth_m = np.concatenate([survey.truth_m for survey in surveys])
-    truth_m = truth_m[~np.isnan(truth_m[:, 0])]
-    spots_m = spot_means(truth_m, 0.1)
-    thin_m = floor_m[cKDTree(spots_m).query(floor_m)[0] > THIN_M]
-    share, places_m = len(thin_m) / max(len(floor_m), 1), []  # type: float, List[np.ndarray]
-    while len(thin_m) and len(places_m) < most:
-        reached = cKDTree(thin_m).query_ball_point(thin_m, THIN_M, return_length=True)
-        places_m.append(thin_m[reached.argmax()])
-        thin_m = thin_m[np.linalg.norm(thin_m - places_m[-1], axis=1) > THIN_M]
-    return share, places_m
+def thin_places(site: Site, surveys: Sequence[Recording], most: int = 5) -> Tuple[float, List[Tuple[np.ndarray, int]]]:
+    """The share of the floors that is over THIN_M from any surveyed place; and the places that would help the most.
+
+    Each of those comes with its floor. A zone that was surveyed without places counts as covered.
+    """
+    grid_m = Grid.over(site.box_m, 0.25, max_cells=40_000 / len(site.floors)).centres_m()
+    inside = [grid_m[depths_m(floor.outline_m, grid_m) > 0] for floor in site.floors]
+    floors = np.repeat(np.arange(len(inside)), list(map(len, inside)))
+    floor_m = np.concatenate(inside)
+    apart_m = unfolded(floor_m, floors)
+    zones = np.concatenate([survey.true_zone[survey.has_truth & ~survey.has_place] for survey in surveys])
+    thin = ~np.isin(site.zones_at(floor_m, floors), zones)
+    truth_m = np.concatenate([unfolded(survey.truth_m, survey.true_floor)[survey.has_place] for survey in surveys])
+    if len(truth_m):
+        thin &= cKDTree(spot_means(truth_m, 0.1)).query(apart_m)[0] > THIN_M
+
+    share = thin.sum() / max(len(thin), 1)
+    places: List[Tuple[np.ndarray, int]] = []
+    while thin.any() and len(places) < most:
+        reached = cKDTree(apart_m[thin]).query_ball_point(apart_m[thin], THIN_M, return_length=True)
+        best = np.flatnonzero(thin)[reached.argmax()]
+        places.append((floor_m[best], int(floors[best])))
+        thin &= np.linalg.norm(apart_m - apart_m[best], axis=1) > THIN_M
+    return float(share), places

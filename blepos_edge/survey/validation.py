@@ -24,6 +24,7 @@ MIN_ZONES = 3
 
 # These are tuned with benchmarks/calibration.py.
 BLOCK_M = 2.0  # The side of a place that is held out.
+WIDE_SPOTS = 15
 LEAST_GAIN = 0.02  # As a share of the error.
 WRONG_ZONE_COST = 2.0  # So that naming the wrong zone 1 % more often is as bad as 2 % more error.
 ZONE_CONFIDENCE = 0.85  # At most. Gains differ from zone to zone for good reason, and not by chance alone.
@@ -47,9 +48,14 @@ class Trial(NamedTuple):
         """Each figure is that of the first split that has it."""
         return {key: value for folds in self.scores[::-1] for key, value in join_scores(folds).summary().items()}
 
+    def place_error_m(self) -> float:
+        """The mean over the first split's places, of which a long stay counts no more than a usual one."""
+        errors_m, counts = _losses(self.scores[0], by_place=True)
+        return float(np.average(errors_m, weights=_place_weights(counts)))
+
 
 class Validation:
-    """Raises UserError for a survey that is too small to judge anything by."""
+    """A survey that is too small to judge anything by has no splits."""
 
     def __init__(self, site: Site, surveys: Sequence[Recording]) -> None:
         self.pieces = [piece for survey in surveys for piece in stretches(survey, PIECE_S)]
@@ -57,16 +63,34 @@ class Validation:
             raise UserError("the survey has no reports with the true place or zone from the anchors that are left.")
         self._own_site, self.joined = side_by_side(site, self.pieces)
         self.splits = [*_by_places(self.joined), *_by_zones(site, self.joined)]
+
+    def need_splits(self) -> None:
+        """Raises UserError for a survey that is too small."""
+        zone_count = len(self._own_site.zones)
+        zones = f", or in {min(MIN_ZONES, zone_count)} or more zones" if zone_count > 1 else ""
         if not self.splits:
-            zones = f", or in {min(MIN_ZONES, len(site.zones))} or more zones" if len(site.zones) > 1 else ""
             raise UserError(
                 f"the survey covers too few places. Record at {MIN_SPOTS} or more that are a metre apart{zones}."
             )
 
     @property
+    def is_wide(self) -> bool:
+        """Whether it can vouch for slight changes. A few places may all share one reflection."""
+        placed = self.joined.has_place
+        blocks = np.unique(_blocks(self.joined.truth_m[placed], self.joined.true_floor[placed], SPOT_M))
+        return any(len(blocks) >= WIDE_SPOTS or not split.by_place for split in self.splits)
+
+    @property
     def folds(self) -> List[np.ndarray]:
         """For each fold of each split, the mask of the reports that are held out."""
         return [held for split in self.splits for held in _masks(split)]
+
+    def stretches_of(self, part: Recording) -> List[Recording]:
+        """A part of `joined` as stretches again, with their tags' own ids."""
+        found = stretches(part)
+        for stretch in found:
+            stretch.reports.tag[:] = self.pieces[int(stretch.reports.tag[0])].reports.tag[0]
+        return found
 
     def try_out(self, taught: Callable[[int], Tuple[Site, Optional[Model]]]) -> Trial:
         """taught: gives the site and the model that were made without the fold of this number."""
@@ -163,10 +187,14 @@ def _losses(folds: List[Scores], by_place: bool) -> Tuple[np.ndarray, np.ndarray
     return np.concatenate(sums) / np.concatenate(counts), np.concatenate(counts)
 
 
+def _place_weights(counts: np.ndarray) -> np.ndarray:
+    return np.minimum(counts, np.median(counts))
+
+
 def _gains(before: List[Scores], after: List[Scores], by_place: bool) -> Tuple[np.ndarray, np.ndarray]:
     """The gain at each of those, and its weight: less where the tag spent less time."""
     old, counts = _losses(before, by_place)
     new, _ = _losses(after, by_place)
-    weights = np.minimum(counts, np.median(counts)) if by_place else np.sqrt(counts)
+    weights = _place_weights(counts) if by_place else np.sqrt(counts)
     scale = np.average(old, weights=weights) + 1e-3 if by_place else 1.0
     return (old - new) / scale, weights

@@ -14,9 +14,9 @@ from blepos_edge.positioning.filters.dense import DenseHistory
 from blepos_edge.positioning.methods.method import LearnedMethod
 from blepos_edge.positioning.window import SlottedReports
 from blepos_edge.site import Site
-from blepos_edge.site.outline import confine, random_places
+from blepos_edge.site.outline import area_m2, confine, random_places
 from blepos_edge.survey.examples import Examples
-from blepos_edge.survey.spots import even_chances
+from blepos_edge.survey.spots import even_chances, unfolded
 from blepos_edge.training.radio_map import RadioMap
 from blepos_edge.training.variation import OVER_MONTHS
 from blepos_edge.training.walkers import WAYPOINTS, Walkers
@@ -92,7 +92,7 @@ class Episodes:
         self._survey = survey
         self._map = radio_map
         self._rng = rng
-        self._chances = even_chances(survey.truth_m)
+        self._chances = even_chances(unfolded(survey.truth_m, survey.floor))
         self._speeds_m_s = _speeds_m_s(survey)
         self._starts = np.diff(survey.stretch, prepend=-1) != 0  # whether each window is the first of its stretch
         intervals_s = np.diff(survey.time_s, prepend=0)
@@ -102,6 +102,8 @@ class Episodes:
         self._lag_s = interval_s * _lag_windows(radio_map) + 1e-3
         rssi_dbm = survey.inputs[..., RSSI]
         self._faintest_dbm = np.min(rssi_dbm[~np.isnan(rssi_dbm)], initial=-90)
+        areas_m2 = np.array([area_m2(floor.outline_m) for floor in site.floors])
+        self._floor_shares = areas_m2 / areas_m2.sum()
         self._fastest_m_s = max([1.5] + [tag.max_speed_m_s for tag in site.tags])
 
     def examples(self, method: LearnedMethod, count: float) -> Tuple[np.ndarray, ...]:
@@ -127,7 +129,9 @@ class Episodes:
         walking_share = self._chances @ (self._speeds_m_s > MOVING_M_S)
         replayed = rng.random(count) < REPLAY_SHARE * walking_share
         rows = rng.choice(len(self._chances), count, p=self._chances) - rng.integers(self.window_count, size=count)
-        walkers = Walkers(self._routes(count), self._fastest_m_s, rng)
+        floors = np.sort(rng.choice(len(self._floor_shares), count, p=self._floor_shares))
+        routes_m = np.concatenate([self._routes(*each) for each in zip(*np.unique(floors, return_counts=True))])
+        walkers = Walkers(routes_m, self._fastest_m_s, rng)
         offsets = self._offsets(count)
         # A chi-squared divisor makes the map's errors Student-t: now and then it is far off for one anchor.
         heavy_tails = np.sqrt(5 / rng.chisquare(6, (count, anchor_count)))
@@ -148,8 +152,9 @@ class Episodes:
             truth_m = np.where(replayed[:, None], survey.truth_m[rows], walkers.place_m)
             lagging_m += -np.expm1(-step_s / lag_s)[:, None] * (truth_m - lagging_m)
 
-            cells = radio_map.grid.cells(truth_m)
-            measured = radio_map.mean[radio_map.grid.cells(lagging_m)]
+            floor = np.where(replayed, survey.floor[rows], floors)
+            cells = radio_map.cells(truth_m, floor)
+            measured = radio_map.mean[radio_map.cells(lagging_m, floor)]
             measured[..., RSSI] = radio_map.mean[cells, :, RSSI]
             measured += radio_map.noise[rows]
             measured[replayed] = survey.inputs[rows[replayed]]
@@ -168,13 +173,19 @@ class Episodes:
         offsets[rng.random(offsets.shape[:2]) < rng.beta(0.3, 0.3 / SILENT_SHARE - 0.3, (count, 1))] = np.nan
         return offsets.astype(np.float32)
 
-    def _routes(self, count: int) -> np.ndarray:
+    def _routes(self, floor: int, count: int) -> np.ndarray:
         """(count, WAYPOINTS, 2). Waypoints are spread past the outline and pulled in, so walls get their share."""
-        rng, outline_m, spots_m = self._rng, self._site.floors[0].outline_m, self._map.spots_m
+        rng, outline_m, spots_m = (
+            self._rng,
+            self._site.floors[floor].outline_m,
+            self._map.spots_m[self._map.spot_floor == floor],
+        )
         routes_m = random_places(outline_m, count * WAYPOINTS, rng)
         routes_m += rng.standard_normal(routes_m.shape) * 0.05 * np.ptp(outline_m, axis=0)
         confine(outline_m, routes_m)
         routes_m = routes_m.reshape(count, WAYPOINTS, 2)
+        if not len(spots_m):
+            return routes_m
         on_survey = routes_m[: int(count * ON_SURVEY_SHARE)]
         on_survey[:, 0] = rng.choice(spots_m, len(on_survey))
         for index in range(1, WAYPOINTS):

@@ -11,6 +11,7 @@ from blepos_edge.data.reports import RSSI
 from blepos_edge.positioning.methods.fusion import LEAST_SCALE_M, OUT_LOG_SCALE, OUT_MOVING, OUT_OFFSET_M, Fusion
 from blepos_edge.survey.evaluate import Scores
 from blepos_edge.survey.examples import Examples
+from blepos_edge.survey.spots import unfolded
 from blepos_edge.training.episodes import SIDE_BY_SIDE, Episodes
 from blepos_edge.training.radio_map import fit_radio_map
 from blepos_edge.training.trainer import Trainer
@@ -18,8 +19,8 @@ from blepos_edge.training.trainer import Trainer
 # These are tuned with benchmarks/accuracy.py.
 TIME_CONSTANTS_S = (0.3, 1.5, 6.0)
 WIDTH = 128
-STEPS, BATCH_SIZE, LEARNING_RATE = 8000, 256, 5e-3
-EPISODES = 48_000
+STEPS, BATCH_SIZE, LEARNING_RATE = 16_000, 256, 5e-3
+EPISODES = 96_000
 FREEDOM = 4.0  # of the Student-t whose scale the network learns
 SPREAD_SCALE = 0.9  # the scale is learnt under months of drift, and for fixes that the tracker then improves
 
@@ -52,35 +53,26 @@ class FusionTrainer(Trainer):
     method = Fusion.name
 
     def fit_network(self, parts: Sequence[Recording], means: Examples) -> None:
-        site, first = self.site, not hasattr(self, "network")
+        site = self.site
         radio_map = fit_radio_map(site, self.calibration, means)
-        if first:
-            self.settings = {
-                "time_constants_s": TIME_CONSTANTS_S,
-                "usual_rssi_dbm": np.nan_to_num(radio_map.mean[..., RSSI].mean(axis=0, dtype=float), nan=-70).tolist(),
-                "centre_m": site.box_m.mean(axis=0).tolist(),
-                "spread_scale": SPREAD_SCALE,
-            }
-        self.settings["surveyed_spots_m"] = radio_map.spots_m.round(2).tolist()
+        self.settings = {
+            "time_constants_s": TIME_CONSTANTS_S,
+            "usual_rssi_dbm": np.nan_to_num(radio_map.mean[..., RSSI].mean(axis=0, dtype=float), nan=-70).tolist(),
+            "centre_m": site.box_m.mean(axis=0).tolist(),
+            "spread_scale": SPREAD_SCALE,
+            "surveyed_spots_m": unfolded(radio_map.spots_m, radio_map.spot_floor).round(2).tolist(),
+        }
         method = Fusion(site.anchors, self.settings, SIDE_BY_SIDE)
         inputs, truth_m, moving = Episodes(site, means, radio_map, self.rng).examples(method, EPISODES * self.effort)
         self.input_size, offsets_m = method.input_size, (truth_m - self.settings["centre_m"]).astype(np.float32)
-        if first:
-            self.network = FusionNetwork(inputs.mean(axis=0), float(np.ptp(site.box_m, axis=0).max()) / 4)
+        self.network = FusionNetwork(inputs.mean(axis=0), float(np.ptp(site.box_m, axis=0).max()) / 4)
         examples = [torch.from_numpy(column) for column in (inputs, offsets_m, moving.astype(np.float32))]
 
         def loss_of(batch: torch.Tensor) -> torch.Tensor:
             return loss(self.network(examples[0][batch]), examples[1][batch], examples[2][batch])
 
         optimiser = torch.optim.AdamW(self.network.parameters(), LEARNING_RATE, fused=True)
-        self.descend(
-            "training" if first else "training on everything",
-            optimiser,
-            loss_of,
-            np.ones(len(inputs)),
-            STEPS,
-            BATCH_SIZE,
-        )
+        self.descend("training", optimiser, loss_of, np.ones(len(inputs)), STEPS, BATCH_SIZE)
 
     def learn_errors(self, held_out: Scores) -> None:
         """Widen the scale if the radius held too few validation errors. One survey cannot justify narrowing it."""

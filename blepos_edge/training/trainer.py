@@ -12,8 +12,7 @@ from blepos_edge.radio.calibration import Calibration
 from blepos_edge.site import Site
 from blepos_edge.survey.evaluate import Scores
 from blepos_edge.survey.examples import Examples, window_means
-from blepos_edge.survey.lessons import EVERY_LESSON, SHADOWING, Learner
-from blepos_edge.survey.looks import look_at
+from blepos_edge.survey.lessons import fitted_site
 
 
 class Trainer(abc.ABC):
@@ -34,10 +33,9 @@ class Trainer(abc.ABC):
         torch.set_num_threads(1)  # the networks are too small to gain from more, and one thread repeats exactly
 
     def fit(self, parts: Sequence[Recording]) -> None:
-        """Calibrate the anchors on stretches of survey, and train on them. A second call carries on from the first."""
+        """Calibrate the anchors on stretches of survey, and train on them."""
         means = window_means(self.site, parts)
-        lessons = Learner(self.site, look_at(self.site, parts)).learn()
-        self.calibration = Calibration(lessons.applied(frozenset(EVERY_LESSON) - {SHADOWING}))
+        self.calibration = Calibration(fitted_site(self.site, parts))
         self.fit_network(parts, means)
 
     @abc.abstractmethod

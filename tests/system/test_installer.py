@@ -32,7 +32,8 @@ def serve_the_example_model(machine):
 
 def assert_calibrates(machine):
     machine.run(f"cd /run; blepos simulate {SITE} --out survey.csv --seconds 90")
-    assert "Wrote" in machine.run(f"cd /run; blepos calibrate {SITE} survey.csv --out calibrated.toml")
+    machine.run(f"cd /run; sed '0,/^yaw_deg = .*/s//yaw_deg = 200/' {SITE} >turned.toml")
+    assert "Wrote" in machine.run("cd /run; blepos calibrate turned.toml survey.csv --out calibrated.toml")
 
 
 def running_release(machine):

@@ -11,7 +11,6 @@ from blepos_edge.radio.likelihood import (
     BLOCKING_DB,
     LOSS_ERROR_SHARE,
     REFLECTED_SPREAD,
-    SENSITIVITY_DBM,
     deviance,
 )
 from blepos_edge.site import Site
@@ -19,7 +18,7 @@ from blepos_edge.site.outline import depths_m, random_places
 
 ODD_ERRORS = 2.0  # a reading that is off by more than this many of its usual errors is remarked on
 LEAST_FOR_POWER = 3  # anchors, to tell the tag's power from one anchor's error
-SURELY_HEARD_DBM = SENSITIVITY_DBM + 10  # two of the usual errors above what half of the packets are heard at
+SURELY_HEARD_DB = 10.0  # over the sensitivity: two of the usual errors
 LEAST_FOR_SILENCE = 3  # reports at the best anchor, for another's silence to be more than a missed packet
 TRIED_PLACES = 1000  # in a zone, or round a position
 SEARCH_MARGIN_M = 2.0  # beyond a position's radius
@@ -134,7 +133,7 @@ class Comparer:
 
     def _comparison(self, trial: _Trial, row: int) -> Comparison:
         counts = self._readings.counts
-        audible = trial.expected[row, :, RSSI] + trial.power_db[row] > SURELY_HEARD_DBM
+        audible = trial.expected[row, :, RSSI] + trial.power_db[row] > self._site.sensitivity_dbm + SURELY_HEARD_DB
         return Comparison(
             place_m=trial.places_m[row],
             floor=trial.floor,

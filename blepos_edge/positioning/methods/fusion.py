@@ -1,7 +1,7 @@
 """Method `fusion`: a perceptron over each anchor's measurements, averaged over three spans of time.
 
-It gives a place, the scale of its error and the odds that the tag moves. Away from surveyed ground it hands over to
-`geometry`.
+It gives a place, the scale of its error and the odds that the tag moves. It leans on `geometry` as far as it
+failed to beat that in training, and hands over to it away from surveyed ground.
 """
 
 import math
@@ -13,7 +13,18 @@ from blepos_edge.base.jit import entry_kernel, kernel
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
 from blepos_edge.positioning.filters.dense import MEAN_COSINE, MEAN_ELEVATION, MEAN_POWER, MEAN_SINE, DenseWindow
 from blepos_edge.positioning.filters.means import Faded, FadingMeans
-from blepos_edge.positioning.fixes import CORRELATION_S, FIX_COLUMNS, LAG_S, MOVING_LOG_ODDS, PLACE, VAR_X, VAR_Y, X, Y
+from blepos_edge.positioning.fixes import (
+    CORRELATION_S,
+    FIX_COLUMNS,
+    FLOOR,
+    LAG_S,
+    MOVING_LOG_ODDS,
+    PLACE,
+    VAR_X,
+    VAR_Y,
+    X,
+    Y,
+)
 from blepos_edge.positioning.methods.blending import hand_over, widen_by_disagreement
 from blepos_edge.positioning.methods.method import LearnedMethod
 from blepos_edge.positioning.window import power_to_dbm
@@ -35,6 +46,7 @@ ELEVATION_UNIT_DEG = 20.0
 FIX_CORRELATION_S = 0.5
 DISAGREEMENT_SD = 6.0  # It has been trained all over the floor, so it is doubted late.
 
+FLOOR_OFFSET_M = 1e4  # Specified: a surveyed spot's x has this added for each floor below it.
 MAX_LOG_SCALE = 4.0  # 55 m; keeps the covariance finite
 
 
@@ -44,6 +56,7 @@ class Fusion(LearnedMethod):
 
     def __init__(self, anchors: Sequence[Anchor], settings: Dict[str, Any], slot_count: int) -> None:
         self._settings = settings
+        self.knows_zones = settings.get("knows_zones", True)
         self._means = FadingMeans(slot_count, len(anchors), settings["time_constants_s"])
         self._usual_dbm = np.array(settings["usual_rssi_dbm"], float).reshape(len(anchors))
         self._has_angles = np.array([bool(anchor.angles) for anchor in anchors])
@@ -61,12 +74,13 @@ class Fusion(LearnedMethod):
         fixes[:, [VAR_X, VAR_Y]] = (self._settings["spread_scale"] * scale_m) ** 2
         fixes[:, CORRELATION_S] = FIX_CORRELATION_S
         fixes[:, LAG_S] = geometry_fixes[:, LAG_S]
+        fixes[:, FLOOR] = geometry_fixes[:, FLOOR]
         fixes[:, MOVING_LOG_ODDS] = outputs[:, OUT_MOVING]
         widen_by_disagreement(fixes, geometry_fixes, DISAGREEMENT_SD)
         # Geometry takes over where the nearest surveyed spot is further away than geometry is likely to be wrong.
         geometry_variance_m2 = geometry_fixes[:, VAR_X] + geometry_fixes[:, VAR_Y]
-        geometry_share = -np.expm1(-_squared_gaps_m2(fixes, self._spots_m) / geometry_variance_m2)
-        return hand_over(fixes, geometry_fixes, geometry_share)
+        own_share = np.exp(-_squared_gaps_m2(fixes, self._spots_m) / geometry_variance_m2)
+        return hand_over(fixes, geometry_fixes, 1 - own_share * (1 - self._settings.get("lean", 0.0)))
 
 
 @kernel
@@ -75,8 +89,9 @@ def _squared_gaps_m2(fixes: np.ndarray, spots_m: np.ndarray) -> np.ndarray:
     gaps_m2 = np.empty(len(fixes))
     for row in range(len(fixes)):
         nearest_m2 = math.inf
+        x_m = fixes[row, X] + FLOOR_OFFSET_M * fixes[row, FLOOR]
         for spot in range(spots_m.shape[1]):
-            gap_m2 = (spots_m[0, spot] - fixes[row, X]) ** 2 + (spots_m[1, spot] - fixes[row, Y]) ** 2
+            gap_m2 = (spots_m[0, spot] - x_m) ** 2 + (spots_m[1, spot] - fixes[row, Y]) ** 2
             nearest_m2 = min(nearest_m2, gap_m2)
         gaps_m2[row] = nearest_m2
     return gaps_m2

@@ -18,6 +18,7 @@ class LearnedMethod(abc.ABC):
     name: str
     input_size: int
     output_size: int
+    knows_zones = True  # whether its place tells zones apart better than the building's belief does
 
     @abc.abstractmethod
     def __init__(self, anchors: Sequence[Anchor], settings: Dict[str, Any], slot_count: int) -> None:

@@ -4,17 +4,17 @@ from typing import Tuple
 
 import numpy as np
 
-from blepos_edge.inference.model import Model, match_anchors, unusable
+from blepos_edge.inference.model import Card, Model, match_anchors, unusable
 from blepos_edge.inference.network import Network
 from blepos_edge.positioning.building.belief import Whereabouts
 from blepos_edge.positioning.filters.dense import DenseHistory, DenseWindow
-from blepos_edge.positioning.fixes import FIX_COLUMNS, PLACE
+from blepos_edge.positioning.fixes import FIX_COLUMNS, FLOOR, PLACE
 from blepos_edge.positioning.methods.method import LearnedMethod
 from blepos_edge.positioning.methods.registry import LEARNED_METHODS
 from blepos_edge.positioning.slots import TagSlots
 from blepos_edge.positioning.window import LOST_S, Window
 from blepos_edge.radio.calibration import Calibration
-from blepos_edge.site import Site
+from blepos_edge.site import Anchor, Site
 
 
 class ServingModel:
@@ -37,6 +37,7 @@ class ServingModel:
         # The height that tags must be brought to; None if they are all there, or if the model does not say.
         self._height_m = None if site.tag_heights_m == [card.tag_height_m] else card.tag_height_m
         self._knows_every_anchor = (self._model_anchor >= 0).all()
+        self._model_floor = _model_floors(card, site, site.anchors[self._model_anchor.argmax()])
         self._own_s = np.zeros(tags.capacity)  # each tag's own clock, at its newest report
         self._history = DenseHistory(tags.capacity, len(card.anchors))
         self.network = Network(model, site.positioning.backend)
@@ -46,15 +47,18 @@ class ServingModel:
     ) -> Tuple[np.ndarray, np.ndarray]:
         """The rows of the window that the model can place, and their fixes.
 
-        The rest are left to geometry: tags that are outside, or that only anchors unknown to the model have heard.
+        The rest are left to geometry: tags that are outside or on a floor that it lacks, or that only anchors unknown
+        to the model have heard.
         """
         rows, own = self._as_in_training(window, geometry_fixes[:, PLACE], believed.floor)
         if not len(rows):
             return rows, geometry_fixes[rows]
         inputs = self.method.inputs(own)
-        fixes = self.method.fixes(inputs, self.network.run(inputs), geometry_fixes[rows])
-        inside = believed.inside[rows]
-        return rows[inside], fixes[inside]
+        given = geometry_fixes[rows]
+        given[:, FLOOR] = self._model_floor[believed.floor[rows]]
+        fixes = self.method.fixes(inputs, self.network.run(inputs), given)
+        known = believed.inside[rows] & (given[:, FLOOR] >= 0)
+        return rows[known], fixes[known]
 
     def _as_in_training(
         self, window: Window, places_m: np.ndarray, floor: np.ndarray
@@ -86,6 +90,13 @@ class ServingModel:
         self._own_s[window.slots] = own_s = np.where(is_lost, 0.0, self._own_s[window.slots] + window.elapsed_s)
         rows = window.rows
         return own_s[rows] + (window.reports.time_s - window.time_s[rows]) / window.pace[rows]
+
+
+def _model_floors(card: Card, site: Site, known: Anchor) -> np.ndarray:
+    """For each of the site's floors, the model's; -1 if it has none. A model of one floor is of that of its anchors."""
+    if not card.floors:
+        return np.where(np.arange(len(site.floors)) == site.floor_of(known), 0, -1)
+    return np.array([card.floors.index(floor.name) if floor.name in card.floors else -1 for floor in site.floors])
 
 
 def _try_out(model: Model, method: LearnedMethod) -> None:
