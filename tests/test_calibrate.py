@@ -103,9 +103,8 @@ def test_the_users_comments_and_order_are_kept(site, tmp_path):
 
 
 def test_without_a_gain_nothing_is_written(site, tmp_path):
-    places_m = np.random.default_rng(0).uniform([1, 1], [11, 7], (30, 2)).repeat(10, axis=0)
-    time_s = np.arange(300) * 0.1 + np.arange(300) // 10 * 10
-    save_recording(tmp_path / "survey.csv", [exact(site, time_s, places_m)], site.names)
+    spots_m = np.array([(x, y) for x in (2, 6, 10) for y in (2, 6)]).repeat(20, axis=0)
+    save_recording(tmp_path / "survey.csv", [exact(site, np.arange(120.0), spots_m)], site.names)
     done = blepos("calibrate", site.path, tmp_path / "survey.csv", "--out", tmp_path / "new.toml", status=1)
     assert "nothing was written" in done.stdout and [path.name for path in tmp_path.iterdir()] == ["survey.csv"]
 
@@ -130,7 +129,7 @@ def taught(tmp_path_factory):
     """A folder with the house's site file, a survey by rooms, and what `calibrate` made of them."""
     folder = tmp_path_factory.mktemp("taught")
     (folder / "house.toml").write_text(HOUSE)
-    save_recording(folder / "rooms.csv", [muffled_tour(1)], load_site(folder / "house.toml").names)
+    save_recording(folder / "rooms.csv", [muffled_tour(1)], load_site(folder / "house.toml").names, zoned=True)
     blepos("calibrate", folder / "house.toml", folder / "rooms.csv", "--out", folder / "better.toml")
     return folder
 
@@ -141,9 +140,8 @@ def right_zone(site, model=None):
 
 def test_rooms_alone_teach_the_receivers_gains(taught):
     entered, better = load_site(taught / "house.toml"), load_site(taught / "better.toml")
-    heard_dbm = Calibration(better).expected(np.array([[6.0, 2.5]]), 1.0)[0, :, RSSI]
-    gains_db = heard_dbm - Calibration(entered).expected(np.array([[6.0, 2.5]]), 1.0)[0, :, RSSI]
-    assert gains_db.argmin() == 1 and gains_db.argmax() == 3
+    levels_dbm = [anchor.rssi_1m_dbm for anchor in better.anchors]
+    assert np.argmin(levels_dbm) == 1 and np.argmax(levels_dbm) == 3
     assert right_zone(better) > right_zone(entered) + 0.1
 
 
@@ -158,7 +156,7 @@ def test_fusion_learns_from_rooms_alone_on_several_floors(taught, train):
 
 @pytest.fixture
 def mapped(tmp_path):
-    """The house with a map, as the documented format has it, in which the kitchen's anchor is 9 dB down at one place."""
+    """The house with a map in the documented format, by which the kitchen's anchor is 9 dB down at one place."""
     np.savez(
         str(tmp_path / "map.npz"),
         format_version=1,

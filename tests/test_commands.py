@@ -119,7 +119,7 @@ def test_too_short_a_survey_leaves_an_earlier_model_alone(site, walk_path, tmp_p
     earlier = (FOLDER / "fusion.onnx").read_bytes()
     (tmp_path / "lab.onnx").write_bytes(earlier)
     assert (
-        "Record for longer"
+        "too few places"
         in blepos("train", site.path, tmp_path / "short.csv", "--out", tmp_path / "lab.onnx", status=2).stderr
     )
     assert (tmp_path / "lab.onnx").read_bytes() == earlier and len(list(tmp_path.iterdir())) == 2

@@ -33,7 +33,7 @@ def test_each_tag_is_a_device_whose_coordinates_are_off_and_slow(live):
     run.state_becomes("forklift", zone="dock")
     since_s = time.time() + 0.3
     for step in range(40):
-        run.places_m[FORKLIFT] = (1 + step / 25, 1)
+        run.places_m[FORKLIFT] = (1 + step / 16, 1)
         time.sleep(0.1)
     assert len(run.subscriber.on("/forklift/summary", since_s)) == 1
     run.places_m[FORKLIFT] = (10, 5)

@@ -143,11 +143,13 @@ def test_layers_with_equal_weights_each_keep_their_own(tmp_path):
 @learned
 def test_pytorch_and_the_exported_model_agree(site, method, tmp_path):
     torch = pytest.importorskip("torch")
-    from blepos_edge.training.train import TRAINERS, model_bytes
+    from blepos_edge.training.export import export
+    from blepos_edge.training.train import TRAINERS
 
     trainer = TRAINERS[method](site, effort=0.01)
     trainer.fit([simulated(site, 30)])
-    (tmp_path / "model.onnx").write_bytes(model_bytes(trainer))
+    card = Card(method, 0.0, list(site.anchors), trainer.settings)
+    (tmp_path / "model.onnx").write_bytes(export(trainer.network, trainer.input_size, card))
     inputs = torch.randn(37, trainer.input_size)
     with torch.no_grad():
         expected = trainer.network(inputs).numpy()

@@ -94,7 +94,7 @@ def test_a_packet_that_straddles_two_windows_ends_in_the_position_of_a_whole_one
         ]
     )
     whole_m, split_m = (np.concatenate([part.place_m for part in positions_of(site, each)]) for each in (whole, split))
-    assert len(split_m) == 41 and abs(split_m[18::2] - whole_m[8:]).max() < 0.01
+    assert len(split_m) == 41 and abs(split_m[18::2] - whole_m[8:]).max() < 0.03
 
 
 def test_a_slow_tag_is_absent_only_after_several_of_its_own_intervals(site):

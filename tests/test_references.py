@@ -92,7 +92,9 @@ def test_the_posterior_is_the_brute_force_one(site, seed):
     lattice.bits[:128] = np.log2(prior)
     known = (np.where(heard, measured, np.nan).astype(np.float32), (scale**2).astype(np.float32))
     found = outer(posterior)(
-        Heard(np.arange(4), *known, power_db, power_sd_db**2, np.empty((0, 0), np.uint8), np.empty((0, 0), np.int8)),
+        Heard(
+            np.arange(4), *known, True, power_db, power_sd_db**2, np.empty((0, 0), np.uint8), np.empty((0, 0), np.int8)
+        ),
         calibration.rows,
         calibration.obstacles,
         lattice,

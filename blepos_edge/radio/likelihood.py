@@ -87,10 +87,10 @@ def angle_spread(loss_db: Any) -> Any:
 
 @inner_kernel
 def add_angle_bits(
-    azimuth_deg: Any,
-    elevation_deg: Any,
+    measured: np.ndarray,
     azimuth_deg2: Any,
     elevation_deg2: Any,
+    triangulated: bool,
     predicted: np.ndarray,
     spread: np.ndarray,
     count: int,
@@ -98,9 +98,11 @@ def add_angle_bits(
 ) -> None:
     """Add the log-likelihood of one anchor's angles to `bits`, for each of the first `count` places.
 
-    The second pair are the angles' squared scales, and `spread` is what they are multiplied by at each place. An angle
-    that is NaN counts for nothing.
+    `spread` is what the angles' squared scales are multiplied by at each place. An angle that is NaN counts for
+    nothing. Unless azimuths give the range, the elevation must, and so it then counts in full.
     """
+    azimuth_deg, elevation_deg = measured[AZIMUTH], measured[ELEVATION]
+    worst_misfit = single(WORST_ELEVATION_MISFIT if triangulated else 1e9)
     azimuth_weight = single(0 if math.isnan(azimuth_deg) else 1 / (DEGREES_OF_FREEDOM * azimuth_deg2))
     elevation_weight = single(0 if math.isnan(elevation_deg) else 1 / (DEGREES_OF_FREEDOM * elevation_deg2))
     azimuth_deg = single(azimuth_deg if azimuth_weight else 0)
@@ -112,5 +114,5 @@ def add_angle_bits(
         narrowness = single(1) / spread[place]
         joint_misfit = misfit(turn_deg, azimuth_weight * narrowness)
         elevation_misfit = misfit(elevation_deg - predicted[ELEVATION, place], elevation_weight * narrowness)
-        joint_misfit *= min(elevation_misfit, single(WORST_ELEVATION_MISFIT))
+        joint_misfit *= min(elevation_misfit, worst_misfit)
         bits[place] += scale_power * log2(narrowness) - single((DEGREES_OF_FREEDOM + 1) / 2) * log2(joint_misfit)

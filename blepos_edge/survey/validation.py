@@ -18,7 +18,8 @@ from blepos_edge.survey.stretches import side_by_side, stretches
 
 FOLD_COUNT = 4
 NO_FOLD = -1
-PIECE_S = 120.0  # Stretches are cut to this length and played side by side, which is much quicker.
+# Stretches are cut to these lengths and played side by side, which is much quicker. A zone takes longer to settle.
+PLACE_PIECE_S, ZONE_PIECE_S = 40.0, 120.0
 MAX_REPORTS = 300_000  # that are played for one fold; a limit on time
 MIN_ZONES = 3
 
@@ -58,7 +59,7 @@ class Validation:
     """A survey that is too small to judge anything by has no splits."""
 
     def __init__(self, site: Site, surveys: Sequence[Recording]) -> None:
-        self.pieces = [piece for survey in surveys for piece in stretches(survey, PIECE_S)]
+        self.pieces = [piece for survey in surveys for piece in stretches(survey, _piece_s(survey))]
         if not self.pieces:
             raise UserError("the survey has no reports with the true place or zone from the anchors that are left.")
         self._own_site, self.joined = side_by_side(site, self.pieces)
@@ -125,6 +126,10 @@ class Validation:
         if gain < LEAST_GAIN or held_after < min(LEAST_HELD, held_before):
             return 0.0
         return max(gain - float(np.sqrt(variance)), 0.0)
+
+
+def _piece_s(survey: Recording) -> float:
+    return ZONE_PIECE_S if (survey.has_truth & ~survey.has_place).any() else PLACE_PIECE_S
 
 
 def _masks(split: Split) -> List[np.ndarray]:

@@ -80,7 +80,7 @@ class _Training:
         validation, looks = self._calibrator.validation, self._calibrator.looks
         survey = with_likeliest_places(validation.joined, looks.take(~held[looks.report]), lessons)
         trainer = self.new_trainer()
-        trainer.effort = min(trainer.effort, DRAFT_EFFORT)
+        trainer.effort = DRAFT_EFFORT * np.sqrt(trainer.effort)  # too brief a draft would misjudge the network
         self._fit(trainer, validation.stretches_of(survey.take(~held)))
         return self._draft(trainer, lessons.applied(frozenset(self._improvement.kept)))
 

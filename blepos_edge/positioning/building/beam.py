@@ -13,7 +13,7 @@ from blepos_edge.base.simd import LANES, exp2, log2, single
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
 from blepos_edge.positioning.building.motion import Motion
 from blepos_edge.positioning.building.silence import POWER_COUNT, POWERS_DB, SilenceTable
-from blepos_edge.positioning.links import Evidence
+from blepos_edge.positioning.links import SHARP_AZIMUTHS, Evidence, azimuth_count
 from blepos_edge.radio.likelihood import (
     SCALE_POWER,
     add_angle_bits,
@@ -236,6 +236,7 @@ def weigh(
 ) -> None:
     """Fill in `bits` with the log-likelihood of one tag's evidence, for each power and cell."""
     width = padded(count)
+    sharp = azimuth_count(evidence, row) >= SHARP_AZIMUTHS
     loss_db, weight, cell_bits, blur_m = beam.scratch[0], beam.scratch[1], beam.scratch[2], beam.scratch[3]
     level_dbm = beam.predicted[RSSI]
     for column in range(width):
@@ -282,15 +283,13 @@ def weigh(
             azimuth_deg2 = anchor[NOISE + AZIMUTH] ** 2
             elevation_deg2 = anchor[NOISE + ELEVATION] ** 2
             _spread_of_angles(anchor, beam.places, blur_m, loss_db, azimuth_deg2, width, weight)
-            # A cell's blur is known, unlike a wall's effect. So its 1 / s counts in full, or large cells would fit
-            # best.
+            # A cell's blur is known, unlike a wall's effect. Its 1 / s counts in full, or large cells would fit best.
             rest_power = single((1 - SCALE_POWER) * (2 - math.isnan(azimuth_deg) - math.isnan(elevation_deg)) / 2)
             for column in range(width):
                 cell_bits[column] -= rest_power * log2(weight[column] / angle_spread(loss_db[column]))
             predict_angles(anchor, beam.places, width, beam.predicted)
-            add_angle_bits(
-                azimuth_deg, elevation_deg, azimuth_deg2, elevation_deg2, beam.predicted, weight, width, cell_bits
-            )
+            measured = evidence.measured[link]
+            add_angle_bits(measured, azimuth_deg2, elevation_deg2, sharp, beam.predicted, weight, width, cell_bits)
 
     for power in range(POWER_COUNT):
         for column in range(width if beam.alive[power] else 0):

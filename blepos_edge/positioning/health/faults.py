@@ -14,6 +14,7 @@ import numpy as np
 from blepos_edge.base.jit import entry_kernel, inner_kernel
 from blepos_edge.base.simd import exp2, single
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
+from blepos_edge.positioning.links import SHARP_AZIMUTHS
 from blepos_edge.positioning.methods.posterior import Heard, Lattice, posterior
 from blepos_edge.radio.likelihood import add_angle_bits, angle_spread
 from blepos_edge.radio.model import AXES, CONVENTION, predict_angles
@@ -99,6 +100,7 @@ def _score(sighting: Sighting, anchors: np.ndarray, obstacles: Obstacles, lattic
         sighting.anchor,
         measured,
         sighting.variance,
+        count >= SHARP_AZIMUTHS,
         sighting.power_db,
         sighting.power_variance_db2,
         no_losses_db,
@@ -200,16 +202,8 @@ def _predictive_bits(sighting: Sighting, link: int, anchor: np.ndarray, lattice:
     measured, variance = sighting.measured[link], sighting.variance[link]
     bits.fill(0)
     predict_angles(anchor, lattice.places, count, lattice.predicted)
-    add_angle_bits(
-        measured[AZIMUTH],
-        measured[ELEVATION],
-        variance[AZIMUTH],
-        variance[ELEVATION],
-        lattice.predicted,
-        spread,
-        count,
-        bits,
-    )
+    sharp = len(sighting.anchor) >= SHARP_AZIMUTHS
+    add_angle_bits(measured, variance[AZIMUTH], variance[ELEVATION], sharp, lattice.predicted, spread, count, bits)
     for point in range(count):
         bits[point] = exp2(max(bits[point], single(-60))) * density[point]
     weighted = total = 0.0

@@ -179,6 +179,7 @@ def _locate(
             evidence.anchor[first:end],
             evidence.measured[first:end],
             variance[first:end],
+            sharp[row],
             power_db,
             _power_variance_db2(state.power_seen_s),
             site.losses_db if believed.inside[row] and not azimuths else site.losses_db[:0],

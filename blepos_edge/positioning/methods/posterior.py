@@ -37,6 +37,7 @@ class Heard(NamedTuple):
     anchor: np.ndarray
     measured: np.ndarray  # float32 (links, 3); NaN where there is no current measurement
     variance: np.ndarray  # float32 (links, 3), the squared scale of each one's error in the open
+    sharp: bool  # whether its azimuths alone give a place
     power_db: float  # the prior mean of b
     power_variance_db2: float
     # Of `Calibration.losses_db`, to take a point's loss for its cell's, which is much quicker. Or no rows of it.
@@ -111,15 +112,14 @@ def posterior(heard: Heard, anchors: np.ndarray, obstacles: Obstacles, lattice: 
                 total_weight[point] += own_weight[point]
                 weighted_db[point] += own_weight[point] * own_residual_db[point]
             rssi_count += 1
-        azimuth_deg = heard.measured[link, AZIMUTH]
-        elevation_deg = heard.measured[link, ELEVATION]
-        if not (math.isnan(azimuth_deg) and math.isnan(elevation_deg)):
+        measured = heard.measured[link]
+        if not (math.isnan(measured[AZIMUTH]) and math.isnan(measured[ELEVATION])):
             for point in range(count):
                 spread[point] = angle_spread(loss_db[point])
             predict_angles(anchor, places, count, predicted)
             azimuth_deg2 = heard.variance[link, AZIMUTH]
             elevation_deg2 = heard.variance[link, ELEVATION]
-            add_angle_bits(azimuth_deg, elevation_deg, azimuth_deg2, elevation_deg2, predicted, spread, count, bits)
+            add_angle_bits(measured, azimuth_deg2, elevation_deg2, heard.sharp, predicted, spread, count, bits)
 
     # With this weight, a misfit's likelihood falls off at first as a Gaussian of the prior's variance does.
     power_weight = single(1 / ((DEGREES_OF_FREEDOM + 1) * heard.power_variance_db2))
