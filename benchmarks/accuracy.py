@@ -42,9 +42,11 @@ SPLITS = {  # the site, what to train on, and what to test on
     "unseen": ("cnr", "walk[13]-run[12].*", {"cnr, unseen path": "walk2-run3.*"}),
     "ceiling": ("ceiling", "survey.*", {"ceiling standing": "standing.*", "ceiling walks": "walks.*"}),
     "tetam": ("tetam", "survey.*", {"tetam walks": "walk-*", "tetam nine months later": "nine-months-later.*"}),
+    "house": ("house", "walk-through.*", {"house, test": "test.*", "house, earlier": "earlier.*"}),
+    "sparse": ("sparse", "walk-through.*", {"sparse, test": "test.*", "sparse, earlier": "earlier.*"}),
 }
 BUILDINGS = ("house", "sparse", "aisles", "building")  # which are measured without a survey; the last is simulated
-EVERY_NAME = [*SPLITS, *BUILDINGS, *ROOMS]
+EVERY_NAME = list({**SPLITS, **dict.fromkeys(BUILDINGS), **ROOMS})
 
 
 def load(sites: Path, split: str, pattern: str) -> Tuple[Site, List[Recording]]:
@@ -161,9 +163,8 @@ def building_rows(name: str, sites: Path) -> List[Dict[str, Any]]:
         site = load_site(sites / name / "site.toml")
         tests = {name: load_survey(site, sites / name / "walk.csv.gz")}
     else:
-        site = load_site(sites / name / "site.toml")
-        surveys = [load_survey(site, sites / name / "walk-through.csv.gz")]
-        tests = {f"{name}, {part}": load_survey(site, sites / name / f"{part}.csv.gz") for part in ("test", "earlier")}
+        site, surveys = load(sites, name, SPLITS[name][1])
+        tests = {title: load(sites, name, pattern)[1][0] for title, pattern in SPLITS[name][2].items()}
     cases = [(title, site, test) for title, test in tests.items()]
     if site.zones:
         title, _, test = cases[0]

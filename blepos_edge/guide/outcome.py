@@ -57,8 +57,10 @@ def conclude(site: Site, recording: Path, improvement: Improvement) -> Outcome:
         advice = "The survey did not improve on the site file, so no new one was written. More places may help."
         return Outcome(None, figures, list(improvement.findings), advice)
     out = _improved_path(site, recording)
-    write_site(site, improvement.site, out)
-    advice = f"Wrote {out}. To use it, copy it over {site.path} and restart the service."
+    map_path = write_site(site, improvement.site, out)
+    elsewhere = map_path and map_path.resolve().parent != site.path.resolve().parent
+    besides = f", copy {map_path} into the same folder," if elsewhere else ""
+    advice = f"Wrote {out}. To use it, copy it over {site.path}{besides} and restart the service."
     return Outcome(str(out), figures, list(improvement.findings), advice)
 
 
