@@ -82,7 +82,7 @@ def test_walls_that_the_site_file_lacks_set_no_anchor_aside():
 def test_a_model_brings_the_calibration_of_its_survey_to_geometry_and_anchor_health(site, walk, train, tmp_path):
     """The site file has one yaw 40 degrees wrong, and still has when the model serves."""
     (tmp_path / "wrong.toml").write_text(site.path.read_text().replace("yaw_deg = 90", "yaw_deg = 130"))
-    save_recording(tmp_path / "survey.csv", [simulated(site, 400, seed=1)], site.names)
+    save_recording(tmp_path / "survey.csv", [simulated(site, 400, seed=1, rate_hz=4)], site.names)
     model = load_model(train("wrong-yaw", tmp_path / "wrong.toml", tmp_path / "survey.csv", "--effort", 0.15))
     wrong = site._replace(anchors=tuple(a._replace(yaw_deg=130.0) if a.id == "south" else a for a in site.anchors))
     assert ever_set_aside(wrong, walk) == {"south"} and not ever_set_aside(wrong, walk, model)

@@ -217,7 +217,7 @@ def test_a_model_keeps_an_anchor_whose_entry_calibrate_corrected_and_knows_its_s
     (tmp_path / "true.toml").write_text(text)
     (tmp_path / "entered.toml").write_text(text.replace("yaw_deg = 90", "yaw_deg = 115"))
     true = load_site(tmp_path / "true.toml")
-    save_recording(tmp_path / "survey.csv", [simulated(true, 400, seed=1)], site.names)
+    save_recording(tmp_path / "survey.csv", [simulated(true, 400, seed=1, rate_hz=4)], site.names)
     model = load_model(train("low", tmp_path / "entered.toml", tmp_path / "survey.csv", "--effort", 0.15))
     blepos("calibrate", tmp_path / "entered.toml", tmp_path / "survey.csv", "--out", tmp_path / "calibrated.toml")
     for name in ("entered", "calibrated"):
