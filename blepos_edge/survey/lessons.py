@@ -43,7 +43,7 @@ class Lessons(NamedTuple):
     def _anchor(self, index: int, chosen: Choice) -> Anchor:
         anchor, fitted, path_loss = self.entered.anchors[index], self.orientations[index].anchor, self.path_loss
         keys: List[str] = []
-        if (WRONG_TURNS if fitted.turn_from_deg(anchor) >= WRONG_DEG else SLANTS) in chosen:
+        if anchor.angles and (WRONG_TURNS if fitted.turn_from_deg(anchor) >= WRONG_DEG else SLANTS) in chosen:
             keys += ["yaw_deg", "pitch_deg", "roll_deg"]
         if ANGLE_NOISE in chosen:
             keys += ["azimuth_noise_deg", "elevation_noise_deg"]

@@ -27,6 +27,7 @@ from blepos_edge.site.cells import cut_into_cells
 from blepos_edge.site.outline import depths_m
 from blepos_edge.site.shadowing import Shadowing
 from blepos_edge.survey.looks import Looks
+from blepos_edge.survey.shadow_prior import ShadowPrior
 
 ROUNDS = 5
 MOST_SPOTS = 300  # of one anchor; a limit on time. Those that say the most are kept.
@@ -36,10 +37,6 @@ SPOT_CELLS = 0.5  # the side of a spot of true places, in cells
 SHARED_SD = np.array([15.0, 0.5, 3.0, 4.0])  # of the level, the exponent, and a wall's and a floor's loss
 GAIN_SD_DB = 3.0
 EXPONENT_SD = 0.15
-ROOM_SD_DB = 4.0
-FIELD_SD_DB = 3.0
-FIELD_M = 2.5  # The distance over which the field changes, or FIELD_CELLS if that is more.
-FIELD_CELLS = 1.5
 SPOT_SD_DB = 2.5  # What no number of looks at one spot averages out.
 LOOK_SD_DB = 5.0
 INDEPENDENT_SHARE = 0.3  # Of the looks at a spot.
@@ -82,7 +79,6 @@ class PathLossLearner:
         self._site = site
         self._looks = looks
         self._cells = cells = cut_into_cells(site)
-        self._field_m = max(FIELD_M, FIELD_CELLS * cells.size_m)
         rssi_dbm = looks.measured[..., RSSI]
         faintest_dbm = np.percentile(rssi_dbm[~np.isnan(rssi_dbm)], FAINTEST_PERCENTILE)
         self._sensitivity_dbm = float(min(site.sensitivity_dbm, faintest_dbm.round()))
@@ -101,6 +97,7 @@ class PathLossLearner:
             np.concatenate([np.full(cells.inside_count, site.tag_height_m), placed.height_m[first]]),
             np.concatenate([cells.floor[inside], placed.floor[first]]),
         )
+        self._shadows = ShadowPrior(self._points.place_m, self._points.floor, self._points.room, cells.size_m)
 
     def fit(self, chosen: np.ndarray) -> PathLoss:
         """chosen: a mask of the looks."""
@@ -187,7 +184,7 @@ class PathLossLearner:
             weight = sums.weight[row, spots]
             seen_db = excess_db[row, spots] + sums.pull[row, spots] / weight
             slopes = self._points.slopes[anchor, spots]
-            covariance = self._covariance(spots, spots) + slopes[:, :2] * own_variances @ slopes[:, :2].T
+            covariance = self._shadows.covariance(spots) + slopes[:, :2] * own_variances @ slopes[:, :2].T
             covariance += np.diag(SPOT_SD_DB**2 + 1 / (INDEPENDENT_SHARE * weight))
             whitened = cho_solve(cho_factor(covariance), np.column_stack([slopes, seen_db]))
             normal += slopes.T @ whitened[:, :4]
@@ -202,16 +199,8 @@ class PathLossLearner:
         for row, (spots, slopes, whitened) in enumerate(solved):
             weights = whitened[:, 4] - whitened[:, :4] @ shared
             own[row] = own_variances * (weights @ slopes[:, :2])
-            field_db[row] = self._covariance(np.arange(excess_db.shape[1]), spots) @ weights
+            field_db[row] = self._shadows.everywhere_db(spots, weights)
         return shared, own, field_db
-
-    def _covariance(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Of one anchor's rooms and field, between these points."""
-        points = self._points
-        field = np.exp(cdist(points.place_m[first], points.place_m[second], "sqeuclidean") / (-2 * self._field_m**2))
-        field *= points.floor[first, None] == points.floor[second]
-        same_room = (points.room[first, None] == points.room[second]) & (points.room[second] != NOWHERE)
-        return FIELD_SD_DB**2 * field + ROOM_SD_DB**2 * same_room
 
     def _result(
         self, anchors: np.ndarray, shared: np.ndarray, own: np.ndarray, field_db: np.ndarray, sums: "_Sums"
