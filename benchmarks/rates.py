@@ -148,7 +148,7 @@ def simulated() -> Iterator[str]:
         yield f"simulated walkers at 0.2 m/s and {rate_hz:.0f} Hz: {error_m:.2f} m, in the wrong zone {wrong:.1%}"
         counts = [lying_on_a_border(rate_hz, impairments) for impairments in (QUIET_ROOM, Impairments())]
         yield f"20 simulated tags on that border for 5 minutes: {counts[0]} changes, and {counts[1]} in a usual room"
-    dipping, stopping = forklift_entries(1.0), forklift_entries(-1.0)
+    dipping, stopping = forklift_entries(1.0, 200), forklift_entries(-1.0, 200)
     yield f"simulated forklifts: {dipping:.0%} enter from 1 m in, and {stopping:.0%} from 1 m short"
 
 

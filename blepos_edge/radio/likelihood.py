@@ -23,12 +23,12 @@ from scipy.special import expit
 from blepos_edge.base.jit import formula, inner_kernel
 from blepos_edge.base.simd import exp2, log2, single
 from blepos_edge.data.reports import AZIMUTH, ELEVATION
-from blepos_edge.radio.model import AZIMUTH_SHARPNESS
+from blepos_edge.radio.model import AZIMUTH_SHARPNESS, elevation_is_vertical
 
 # These are tuned with benchmarks/accuracy.py.
 DEGREES_OF_FREEDOM = 2.0
 LOSS_ERROR_SHARE = 0.2  # The standard deviation of an obstacle's loss, as a share of it.
-WORST_ELEVATION_MISFIT = 2.5  # Floors and ceilings mirror a ray, and such an elevation may be anything.
+WORST_ELEVATION_MISFIT = 2.5  # Floors and ceilings mirror a ray, and a vertical angle may then be anything.
 BLOCKING_DB = 10.0  # Behind this loss, the direct ray is lost among the reflections.
 REFLECTED_SPREAD = 3.0  # The variance of such an angle, against that of one in plain sight.
 SCALE_POWER = 0.5  # Of an angle's 1 / s. In full it would draw tags into plain sight, as walls are only roughly known.
@@ -87,6 +87,7 @@ def angle_spread(loss_db: Any) -> Any:
 
 @inner_kernel
 def add_angle_bits(
+    anchor: np.ndarray,
     measured: np.ndarray,
     azimuth_deg2: Any,
     elevation_deg2: Any,
@@ -102,7 +103,7 @@ def add_angle_bits(
     nothing. Unless azimuths give the range, the elevation must, and so it then counts in full.
     """
     azimuth_deg, elevation_deg = measured[AZIMUTH], measured[ELEVATION]
-    worst_misfit = single(WORST_ELEVATION_MISFIT if triangulated else 1e9)
+    worst_misfit = single(WORST_ELEVATION_MISFIT if triangulated and elevation_is_vertical(anchor) else 1e9)
     azimuth_weight = single(0 if math.isnan(azimuth_deg) else 1 / (DEGREES_OF_FREEDOM * azimuth_deg2))
     elevation_weight = single(0 if math.isnan(elevation_deg) else 1 / (DEGREES_OF_FREEDOM * elevation_deg2))
     azimuth_deg = single(azimuth_deg if azimuth_weight else 0)

@@ -105,6 +105,13 @@ def predict_angles(anchor: np.ndarray, places: np.ndarray, count: int, predicted
         sharpness[place] = single(1) if direct else max(level_m / root_m, single(POLE_FLOOR))
 
 
+@inner_kernel
+def elevation_is_vertical(anchor: np.ndarray) -> bool:
+    """Where an array faces the floor, only a polar elevation is. Any other is then as level as its azimuth."""
+    pole = AXES if anchor[CONVENTION] == POLAR else AXES + 6
+    return abs(anchor[pole + Z]) > math.sqrt(0.5)
+
+
 def as_places(places_m: np.ndarray, z_m: Union[float, np.ndarray], floor: Union[int, np.ndarray] = 0) -> np.ndarray:
     """The (places, 2) as the kernels take them."""
     places = np.empty((4, len(places_m)), single)

@@ -289,7 +289,9 @@ def weigh(
                 cell_bits[column] -= rest_power * log2(weight[column] / angle_spread(loss_db[column]))
             predict_angles(anchor, beam.places, width, beam.predicted)
             measured = evidence.measured[link]
-            add_angle_bits(measured, azimuth_deg2, elevation_deg2, sharp, beam.predicted, weight, width, cell_bits)
+            add_angle_bits(
+                anchor, measured, azimuth_deg2, elevation_deg2, sharp, beam.predicted, weight, width, cell_bits
+            )
 
     for power in range(POWER_COUNT):
         for column in range(width if beam.alive[power] else 0):

@@ -203,7 +203,9 @@ def _predictive_bits(sighting: Sighting, link: int, anchor: np.ndarray, lattice:
     bits.fill(0)
     predict_angles(anchor, lattice.places, count, lattice.predicted)
     sharp = len(sighting.anchor) >= SHARP_AZIMUTHS
-    add_angle_bits(measured, variance[AZIMUTH], variance[ELEVATION], sharp, lattice.predicted, spread, count, bits)
+    add_angle_bits(
+        anchor, measured, variance[AZIMUTH], variance[ELEVATION], sharp, lattice.predicted, spread, count, bits
+    )
     for point in range(count):
         bits[point] = exp2(max(bits[point], single(-60))) * density[point]
     weighted = total = 0.0

@@ -68,6 +68,8 @@ ANGLE_ERROR_SHARE = 0.6
 RSSI_ERROR_SHARE = 0.82
 INDEPENDENT_ANCHORS = 12.0  # Neighbouring anchors share their shadows, so more than this many do not lessen that error.
 POSTERIOR_CORRELATION_S = 0.12
+# Where most anchors miss a tag, single packets' angles scatter widely. The tracker's R grows by up to this share.
+PATCHY_SCATTER = 4.0
 LAG_SHARE = 0.5  # Of the time between a tag's windows, since receivers smooth their angles over packets.
 
 _TAG_STATE = np.dtype(
@@ -174,6 +176,8 @@ def _locate(
 
         # The anchors of a fix are those that fading favours. The more that it leaves out, the better the belief knows.
         left_out = 1 - (1 - believed.silent_share[row]) * (end - first) / (evidence.starts[row + 1] - first)
+        if azimuths:  # a quick tag's angles outrun the belief
+            left_out *= min(elapsed_s, LONGEST_FIX_S) ** 2
         power_db = state.power_db + left_out * (believed.power_db[row] - state.power_db)
         heard = Heard(
             evidence.anchor[first:end],
@@ -191,7 +195,7 @@ def _locate(
             z_m=obstacles.levels_m[believed.floor[row]] + tags.height_m[tags.slots[row]],
             x_m=believed.place_m[row, 0],
             y_m=believed.place_m[row, 1],
-            pull_per_m2=0.0 if azimuths else (left_out / (PULL_SD * believed.sd_m[row])) ** 2,
+            pull_per_m2=(left_out / (PULL_SD * believed.sd_m[row])) ** 2,
         )
         state.search_in_s -= elapsed_s * tags.pace[row]
         searching = state.search_in_s <= 0 or elapsed_s > LOST_S or state.floor != search.floor
@@ -215,6 +219,7 @@ def _locate(
         fixes[row, COV_XY] = moments.cov_xy * scale
         fixes[row, VAR_Y] = moments.var_y * scale
         fixes[row, CORRELATION_S] = POSTERIOR_CORRELATION_S / error_share**2  # so R does not depend on the share
+        fixes[row, CORRELATION_S] *= 1 + (PATCHY_SCATTER * left_out if azimuths else 0.0)
         fixes[row, LAG_S] = LAG_SHARE * min(elapsed_s, LONGEST_FIX_S)
     return fixes, sharp
 

@@ -119,7 +119,7 @@ def posterior(heard: Heard, anchors: np.ndarray, obstacles: Obstacles, lattice: 
             predict_angles(anchor, places, count, predicted)
             azimuth_deg2 = heard.variance[link, AZIMUTH]
             elevation_deg2 = heard.variance[link, ELEVATION]
-            add_angle_bits(measured, azimuth_deg2, elevation_deg2, heard.sharp, predicted, spread, count, bits)
+            add_angle_bits(anchor, measured, azimuth_deg2, elevation_deg2, heard.sharp, predicted, spread, count, bits)
 
     # With this weight, a misfit's likelihood falls off at first as a Gaussian of the prior's variance does.
     power_weight = single(1 / ((DEGREES_OF_FREEDOM + 1) * heard.power_variance_db2))

@@ -21,7 +21,9 @@ from blepos_edge.site.outline import Outlines, confine_in
 RADIUS_95 = 1.8
 VELOCITY_S = 0.7  # Specified in docs/mqtt.md: the time over which the published velocity is averaged.
 # These two are tuned with benchmarks/accuracy.py.
-SPEED_SHARE = 0.4  # The standard deviation of each component of velocity, as a share of the tag's top speed.
+# The standard deviation of each component of velocity, as a share of the tag's top speed. A vehicle is mostly near it.
+SPEED_SHARE, VEHICLE_SPEED_SHARE = 0.4, 0.65
+WALKER_M_S, VEHICLE_M_S = 1.5, 3.0
 LAG_UNCERTAINTY = 4.0  # Receivers smooth by unknown amounts, so the true lag may be this many times a fix's.
 
 # The reports of one packet may straddle two windows. The second's fix has them all, so the step is then taken again.
@@ -114,7 +116,7 @@ def _track(steps: _Steps, fixes: np.ndarray, estimates: _Filters, before_step: _
             _copy(estimates, before_step, slot)
         else:
             last_step_s[slot, 0] = 0.0
-        speed_sd_m_s = SPEED_SHARE * max_speed_m_s[slot]
+        speed_sd_m_s = _speed_sd_m_s(max_speed_m_s[slot])
         if dt > LOST_S:
             moving = start(x, p, fix, speed_sd_m_s)
         else:
@@ -140,6 +142,12 @@ def _track(steps: _Steps, fixes: np.ndarray, estimates: _Filters, before_step: _
         covariance_m2[row, 1, 0] = fix[COV_XY]
         covariance_m2[row, 1, 1] = fix[VAR_Y] + lag_m**2 / 2
     return place_m, velocity_m_s, covariance_m2
+
+
+@inner_kernel
+def _speed_sd_m_s(max_speed_m_s: float) -> float:
+    vehicle = min(max((max_speed_m_s - WALKER_M_S) / (VEHICLE_M_S - WALKER_M_S), 0.0), 1.0)
+    return max_speed_m_s * (SPEED_SHARE + vehicle * (VEHICLE_SPEED_SHARE - SPEED_SHARE))
 
 
 @inner_kernel

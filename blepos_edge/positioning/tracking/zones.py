@@ -37,6 +37,8 @@ TRAVELLING_SLACK_SHARE = 0.015
 QUICK_MEAN_S, SLOW_MEAN_S = 1.5, 8.0
 TRAVEL_M = 0.62
 TRAVEL_JITTERS = 8.0
+BRISK_M_S, BRISK_TRAVEL_M = 1.2, 2.0  # No jitter explains both this speed and this displacement.
+OVERSHOOT_S = 0.025  # A track runs on when its tag stops, so the slack grows with the speed.
 THRESHOLD_S = 0.25  # How long a change takes at twice the slack.
 TAKING_SHARE = 0.45  # Of the belief, with which it can put a tag in a zone.
 KEEPING_SHARE = 0.3  # With which it keeps one there,
@@ -122,7 +124,7 @@ class Zones:
 
 
 @inner_kernel
-def _travel(state: Any, x_m: float, y_m: float, elapsed_s: float) -> float:
+def _travel(state: Any, x_m: float, y_m: float, speed_m_s: float, elapsed_s: float) -> float:
     """From 0 to 1: how surely a tag is on its way somewhere. Updates the means of its place."""
     quick_gain = 1.0 if elapsed_s > LOST_S else -math.expm1(-elapsed_s / QUICK_MEAN_S)
     slow_gain = 1.0 if elapsed_s > LOST_S else -math.expm1(-elapsed_s / SLOW_MEAN_S)
@@ -136,6 +138,8 @@ def _travel(state: Any, x_m: float, y_m: float, elapsed_s: float) -> float:
     across_m = ((x_m - state.quick_x_m) * along_y_m - (y_m - state.quick_y_m) * along_x_m) / displacement_m
     state.jitter_m2 += slow_gain * (across_m**2 - state.jitter_m2)
     needed_m = max(TRAVEL_M, TRAVEL_JITTERS * math.sqrt(state.jitter_m2))
+    if speed_m_s > BRISK_M_S:
+        needed_m = min(needed_m, BRISK_TRAVEL_M)
     return min(max(3 * (displacement_m / needed_m - 1), 0.0), 1.0)
 
 
@@ -143,7 +147,7 @@ def _travel(state: Any, x_m: float, y_m: float, elapsed_s: float) -> float:
 def _slack_m(accuracy_m: float, speed_m_s: float, travel: float) -> float:
     walking = min(max((speed_m_s - STILL_M_S) / (WALKING_M_S - STILL_M_S), 0.0), 1.0)
     share = STILL_SLACK_SHARE + walking * (WALKING_SLACK_SHARE - STILL_SLACK_SHARE)
-    return accuracy_m * (share + travel * (TRAVELLING_SLACK_SHARE - share))
+    return accuracy_m * (share + travel * (TRAVELLING_SLACK_SHARE - share)) + OVERSHOOT_S * speed_m_s
 
 
 @entry_kernel
@@ -175,7 +179,8 @@ def _follow(
         if not len(index.floor):
             continue
 
-        travel = _travel(state, x_m, y_m, elapsed_s[row])
+        speed_m_s = math.hypot(tracks.velocity_m_s[row, 0], tracks.velocity_m_s[row, 1])
+        travel = _travel(state, x_m, y_m, speed_m_s, elapsed_s[row])
         if not sharp[row] and (believed.silent_share[row] > 0 or index.has_obstacles):
             travel = 0.0  # there a place from RSSI strays far, and the belief knows better
         claimed = NOWHERE if sharp[row] else _claim(believed, row, memory.zone[slot], travel)
@@ -185,7 +190,7 @@ def _follow(
             x_m, y_m = confine_in(index.corners_m, index.starts, claimed, x_m, y_m)
         count = _measure(borders, state.border_count, index, floor if believed.inside[row] else NOWHERE, x_m, y_m)
 
-        slack_m = _slack_m(accuracy_m, math.hypot(tracks.velocity_m_s[row, 0], tracks.velocity_m_s[row, 1]), travel)
+        slack_m = _slack_m(accuracy_m, speed_m_s, travel)
         for entry in range(count):
             border = borders[entry]
             own_slack_m = slack_m if border.is_in else min(slack_m, index.deepest_m[border.zone] / 2)
