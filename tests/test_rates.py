@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import rates
 from live import FORKLIFT, exact
-from rooms import ROOMS
+from rooms import ROOMS, lattice, rectangle
 from support import blepos, json_lines, positions_of, simulated
 
 from blepos_edge.config.load import parse_site
@@ -16,7 +16,8 @@ from blepos_edge.inference.model import load_model
 from blepos_edge.positioning import slots
 from blepos_edge.positioning.pipeline import Pipeline
 from blepos_edge.positioning.replay import replay, windows
-from blepos_edge.simulation.room import Impairments
+from blepos_edge.simulation.room import Impairments, Room
+from blepos_edge.simulation.walks import Route
 from blepos_edge.site import Floor, Tag, TagList, Zone
 from blepos_edge.survey.evaluate import score
 from blepos_edge.survey.load import load_survey
@@ -135,6 +136,20 @@ def test_a_tag_is_never_absent_because_its_only_receiver_is_down(site, hearing):
 def test_a_slow_walker_changes_zone_promptly_and_a_tag_on_the_border_keeps_its_own(rate_hz):
     assert rates.slow_walkers(rate_hz, count=8)[1] <= 0.1
     assert rates.lying_on_a_border(rate_hz, Impairments(), count=4) <= 1
+
+
+def test_a_still_tag_that_few_arrays_hear_in_each_packet_settles():
+    """Single fixes scatter so widely that they could pass for a walk."""
+    site = rectangle(60, 40, lattice(4, 4, 0.125), 9.0, "polar")._replace(tags=TagList([]))
+    places_m = np.random.default_rng(0).uniform(8, [52, 32], (60, 1, 2)).repeat(2, axis=1)
+    rough = Impairments(
+        bias=(0, 0, 0), field=(2.0, 2.0, 2.0), angle_noise_deg=(8.0, 8.0), outlier_share=0.15, loss_share=0.8
+    )
+    scores = score(
+        site, None, rates.follow(Room(site, 0, rough), [Route(np.array([0, 30.0]), own_m) for own_m in places_m], 1.0)
+    )
+    early_m, late_m = scores.error_m[scores.time_s < 2].mean(), scores.error_m[scores.time_s > 25].mean()
+    assert late_m < early_m / 3
 
 
 def test_a_forklift_that_dips_into_a_walkway_enters_it():
