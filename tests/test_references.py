@@ -81,6 +81,8 @@ def test_the_posterior_is_the_brute_force_one(site, seed):
     shift_db = mean_residual_db * precision.sum() / (precision.sum() + power_precision)
     residuals[..., 0] -= shift_db[..., None]
     worst_deg = scale[:, 2] * np.sqrt(DEGREES_OF_FREEDOM * (likelihood.WORST_ELEVATION_MISFIT - 1))
+    is_vertical = [(anchor.pitch_deg < -45) == (anchor.angles == "polar") for anchor in anchors]
+    worst_deg = np.where(is_vertical, worst_deg, np.inf)
     residuals[..., 2] = residuals[..., 2].clip(-worst_deg, worst_deg)
     log_density = np.log(prior) + (stats.t.logpdf(residuals, DEGREES_OF_FREEDOM, scale=scale) * heard).sum(axis=(1, 2))
     log_density += stats.t.logpdf(shift_db, DEGREES_OF_FREEDOM, scale=(power_precision * DEGREES_OF_FREEDOM) ** -0.5)
