@@ -6,7 +6,7 @@ from typing import NamedTuple, Tuple
 import numpy as np
 
 from blepos_edge.base.jit import entry_kernel, inner_kernel
-from blepos_edge.positioning.building.belief import Whereabouts
+from blepos_edge.positioning.building.belief import WALKER_M_S, Whereabouts
 from blepos_edge.positioning.fixes import COV_XY, LAG_S, VAR_X, VAR_Y
 from blepos_edge.positioning.slots import TagSlots
 from blepos_edge.positioning.tracking.imm import MOVING, STILL, correct_modes, predict_modes, start
@@ -20,10 +20,10 @@ from blepos_edge.site.outline import Outlines, confine_in
 # and 1.96 if it is flat.
 RADIUS_95 = 1.8
 VELOCITY_S = 0.7  # Specified in docs/mqtt.md: the time over which the published velocity is averaged.
-# These two are tuned with benchmarks/accuracy.py.
+# These are tuned with benchmarks/accuracy.py and benchmarks/rates.py.
 # The standard deviation of each component of velocity, as a share of the tag's top speed. A vehicle is mostly near it.
 SPEED_SHARE, VEHICLE_SPEED_SHARE = 0.4, 0.65
-WALKER_M_S, VEHICLE_M_S = 1.5, 3.0
+VEHICLE_M_S = 3.0
 LAG_UNCERTAINTY = 4.0  # Receivers smooth by unknown amounts, so the true lag may be this many times a fix's.
 
 # The reports of one packet may straddle two windows. The second's fix has them all, so the step is then taken again.
