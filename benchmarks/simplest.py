@@ -11,6 +11,7 @@ from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
 from blepos_edge.positioning.replay import window_bounds
 from blepos_edge.site import NOWHERE, Site
 from blepos_edge.survey.evaluate import Scores, compare
+from blepos_edge.survey.names import name_of
 
 LOUDEST_S = 3.0
 CENTROID_ANCHORS = 6
@@ -50,10 +51,9 @@ def _positions(
     site: Site, recording: Recording, rows: np.ndarray, places_m: np.ndarray, floor: np.ndarray, zone: np.ndarray
 ) -> Positions:
     tag_id = recording.reports.tag[rows[0]]
-    listed = site.tags.find(tag_id)
     zone_names: List[Optional[str]] = [*site.names.zones, None]
     return NO_POSITIONS._replace(
-        tag=[listed and listed.name or tag_id.decode()] * len(rows),
+        tag=[name_of(site, tag_id)] * len(rows),
         time_s=recording.reports.time_s[rows],
         place_m=places_m,
         accuracy_m=np.zeros(len(rows)),

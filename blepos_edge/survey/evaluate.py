@@ -13,6 +13,7 @@ from blepos_edge.positioning.pipeline import Pipeline
 from blepos_edge.positioning.replay import replay_positions
 from blepos_edge.site import NOWHERE, Site
 from blepos_edge.sources.gate import Gate
+from blepos_edge.survey.names import name_of
 
 MIN_COVERAGE = 0.95  # below this, a result does not count: silence earns no accuracy
 WITHIN_M = (0.3, 0.5, 1.0)
@@ -90,8 +91,7 @@ def compare(site: Site, survey: Recording, published: Iterable[Positions]) -> Sc
 
     scores: List[Scores] = []
     for tag_id, rows in _group(known.reports.tag):
-        tag = site.tags.find(tag_id)
-        own = position_rows.get(tag.name if tag and tag.name else tag_id.decode(), rows[:0])
+        own = position_rows.get(name_of(site, tag_id), rows[:0])
         report_s, position_s = known.reports.time_s[rows], time_s[own]
         following = position_s.searchsorted(report_s)
         covered = np.append(position_s, np.inf)[following] - report_s <= 1.5 * site.positioning.window_s
