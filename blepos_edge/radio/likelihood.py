@@ -72,17 +72,17 @@ def silence_slopes(margin_db: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
     return slope, -slope * np.maximum(too_faint, 0.5) * per_db
 
 
-@inner_kernel
+@formula
 def obstructed_rssi_db2(variance_db2: Any, loss_db: Any) -> Any:
     """The squared scale of an RSSI that came through this loss."""
     error_db = single(LOSS_ERROR_SHARE) * loss_db
     return variance_db2 + error_db * error_db
 
 
-@inner_kernel
+@formula
 def angle_spread(loss_db: Any) -> Any:
     """What the squared scale of an angle that came through this loss is multiplied by."""
-    return single(1) + single(REFLECTED_SPREAD - 1) * min(loss_db * single(1 / BLOCKING_DB), single(1))
+    return single(1) + single(REFLECTED_SPREAD - 1) * np.minimum(loss_db * single(1 / BLOCKING_DB), single(1))
 
 
 @inner_kernel

@@ -7,16 +7,12 @@ import numpy as np
 from blepos_edge.data.reports import AZIMUTH, RSSI, Reports
 from blepos_edge.radio import model as radio
 from blepos_edge.radio.calibration import Calibration
-from blepos_edge.radio.likelihood import (
-    BLOCKING_DB,
-    LOSS_ERROR_SHARE,
-    REFLECTED_SPREAD,
-    deviance,
-)
+from blepos_edge.radio.likelihood import angle_spread, deviance, obstructed_rssi_db2
 from blepos_edge.site import Site
 from blepos_edge.site.outline import depths_m, random_places
 
-ODD_ERRORS = 2.0  # a reading that is off by more than this many of its usual errors is remarked on
+# A reading is remarked on if it is off by more of its usual errors than this. Among many, some always are.
+ODD_ERRORS, ODD_ERRORS_PER_DOUBLING, FEW_READINGS = 2.0, 0.33, 4  # tuned with benchmarks/diagnoses.py
 LEAST_FOR_POWER = 3  # anchors, to tell the tag's power from one anchor's error
 SURELY_HEARD_DB = 10.0  # over the sensitivity: two of the usual errors
 LEAST_FOR_SILENCE = 3  # reports at the best anchor, for another's silence to be more than a missed packet
@@ -134,6 +130,7 @@ class Comparer:
     def _comparison(self, trial: _Trial, row: int) -> Comparison:
         counts = self._readings.counts
         audible = trial.expected[row, :, RSSI] + trial.power_db[row] > self._site.sensitivity_dbm + SURELY_HEARD_DB
+        doublings = np.log2(max(np.isfinite(self._readings.measured).sum() / FEW_READINGS, 1))
         return Comparison(
             place_m=trial.places_m[row],
             floor=trial.floor,
@@ -141,7 +138,7 @@ class Comparer:
             expected=trial.expected[row],
             power_db=float(trial.power_db[row]),
             residual=trial.residual[row],
-            odd=abs(trial.errors_off[row]) > ODD_ERRORS,
+            odd=abs(trial.errors_off[row]) > ODD_ERRORS + ODD_ERRORS_PER_DOUBLING * doublings,
             missed=audible & (counts == 0) & self._could_report() & (counts.max() >= LEAST_FOR_SILENCE),
         )
 
@@ -151,8 +148,8 @@ class Comparer:
         places = calibration.places(places_m, self._height_m, floor)
         loss_db = np.column_stack([calibration.loss_db(anchor, places) for anchor in range(len(calibration.anchors))])
         errors = np.array(list(map(radio.noise, calibration.anchors))) / radio.sharpness(calibration.anchors, expected)
-        errors[..., RSSI] = np.hypot(errors[..., RSSI], LOSS_ERROR_SHARE * loss_db)
-        errors[loss_db > BLOCKING_DB, AZIMUTH:] *= np.sqrt(REFLECTED_SPREAD)
+        errors[..., RSSI] = np.sqrt(obstructed_rssi_db2(errors[..., RSSI] ** 2, loss_db))
+        errors[..., AZIMUTH:] *= np.sqrt(angle_spread(loss_db))[..., None]
         return errors
 
     def _could_report(self) -> np.ndarray:
