@@ -167,12 +167,15 @@ class Message(NamedTuple):
 
 
 class Subscriber:
-    """Keeps every message on the broker, with the time at which it arrived."""
+    """Keeps every message on some topics, with the time at which it arrived."""
 
-    def __init__(self, settings: Mqtt) -> None:
+    def __init__(self, settings: Mqtt, filters: Sequence[str] = ("#",)) -> None:
         self.messages: List[Message] = []
         self.connection = Connection(settings)
-        self.connection.subscribe("#", lambda got: self.messages.append(Message(time.time(), got.topic, got.payload)))
+        for each in filters:
+            self.connection.subscribe(
+                each, lambda got: self.messages.append(Message(time.time(), got.topic, got.payload))
+            )
         self.connection.start()
         wait_for(lambda: self.connection.up, 10, "the subscriber to connect")
 

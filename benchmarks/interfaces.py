@@ -31,6 +31,7 @@ from blepos_edge.simulation.boards import BOARDS
 from blepos_edge.simulation.rig import EXAMPLE_SITE, Rig
 from blepos_edge.site import Receiver, Tag, TagList
 from blepos_edge.sources.gate import Gate
+from blepos_edge.sources.identity import Identities
 from blepos_edge.sources.protocols.registry import PROTOCOLS
 
 SIZES = {"tiny": (1, 1), "small": (1, 120), "a tenth": (100, 116), "large": (100, 1160)}  # tags, and seconds
@@ -95,9 +96,12 @@ def recording(folder: Path, _args: argparse.Namespace) -> Iterator[Row]:
 
 
 def decoders(_folder: Path, _args: argparse.Namespace) -> Iterator[Row]:
-    for protocol, declared in PROTOCOLS.items():
+    for protocol in BOARDS:
         receiver = Receiver("", protocol)
-        board, decoder = BOARDS[protocol](receiver, 0), declared.decoder(receiver, TagList([Tag("*")]))
+        board, decoder = (
+            BOARDS[protocol](receiver, 0),
+            PROTOCOLS[protocol].decoder(receiver, Identities(TagList([Tag("*")]))),
+        )
         decoder.warm_up()
         for count in (10, 1000):
             data = b"".join(board.frame(number, f"{number:012d}", [-60, 10, 20]) for number in range(count))

@@ -52,7 +52,6 @@ from blepos_edge.simulation.rig import EXAMPLE_SITE, Rig
 from blepos_edge.simulation.room import Impairments, Room
 from blepos_edge.simulation.walks import simulate
 from blepos_edge.site import Receiver, Site
-from blepos_edge.sources.protocols.registry import PROTOCOLS
 
 LIMIT_MS = 500
 OUT_OF_STEP = 1.031  # tags advertise this much faster than asked, so that each drifts through the windows
@@ -96,7 +95,7 @@ class Case(NamedTuple):
 def line_rate_tags(protocol: str, rate_hz: float) -> int:
     """How many tags nearly fill a link at the protocol's usual baud rate."""
     frame = BOARDS[protocol](Receiver("", protocol), 0).frame(1.0, "000000000001", [-70, -10, -10])
-    return int(0.95 * PROTOCOLS[protocol].decoder.baud / 10 / len(frame) / (rate_hz * OUT_OF_STEP))
+    return int(0.95 * BOARDS[protocol].baud / 10 / len(frame) / (rate_hz * OUT_OF_STEP))
 
 
 def changed_tables(site_path: Path, case: Case) -> Dict[str, Any]:
@@ -148,6 +147,8 @@ def measure(site_path: Path, case: Case, seconds: float, rate_hz: float) -> Dict
         if problem:
             raise UserError(problem)
         if any(receiver.options.get("cte") == "connectionless" for receiver in rig.site.receivers):
+            for board in rig.boards:
+                board.sync_limit = case.tag_count
             rig.play(script)  # once through, for the arrays to synchronise with every tag
         recorder = stack.enter_context(Recorder(rig.site.path)) if case.record else None
         before = subscriber.next_health()

@@ -48,17 +48,22 @@ class Live:
 
     def stream(self, place_m=(3.0, 2.0)):
         """Send error-free reports of the tags in `places_m` until the test ends."""
-        self.places_m[FORKLIFT], ended = place_m, threading.Event()
+        self.places_m[FORKLIFT] = place_m
 
         def send():
-            while not ended.wait(0.047):
-                for tag, at_m in list(self.places_m.items()):
-                    self.rig.play(
-                        self.rig.script(
-                            self.distort(exact(self.site, [time.monotonic()], at_m, tag).reports), paced=True
-                        ),
-                        0.0,
-                    )
+            for tag, at_m in list(self.places_m.items()):
+                reports = self.distort(exact(self.site, [time.monotonic()], at_m, tag).reports)
+                self.rig.play(self.rig.script(reports, paced=True), 0.0)
+
+        return self.every(0.047, send)
+
+    def every(self, pause_s, job):
+        """Do a job again and again until the test ends."""
+        ended = threading.Event()
+
+        def send():
+            while not ended.wait(pause_s):
+                job()
 
         thread = threading.Thread(target=send)
         thread.start()

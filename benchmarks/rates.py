@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Tags at every rate: slow ones, receivers that report out of step, and how steady and prompt zones are.
 
-The first two parts respace the public recordings, and are skipped without them. The rest is simulated.
+The first three parts respace the public recordings, and are skipped without them. The rest is simulated.
 
 example: benchmarks/rates.py
 """
@@ -18,8 +18,10 @@ from simplest import loudest
 from blepos_edge.config.load import load_site
 from blepos_edge.data.positions import ENTER
 from blepos_edge.data.recording import Recording, join_recordings
+from blepos_edge.data.reports import RSSI
 from blepos_edge.positioning.pipeline import Pipeline
 from blepos_edge.positioning.replay import replay
+from blepos_edge.simulation.nodes import trimmed_mean
 from blepos_edge.simulation.room import Impairments, Room
 from blepos_edge.simulation.walks import Route, walk
 from blepos_edge.site import Site, Tag, TagList, Zone
@@ -86,6 +88,41 @@ def out_of_step(draws: int = 10) -> Iterator[str]:
             f"house, {part}, out of step: {ours['right_zone']:.1%}, {ours['zone_changes'] / draws:.0f} changes; "
             f"the loudest over 11 s {simplest['right_zone']:.1%}, {simplest['zone_changes'] / draws:.0f}"
         )
+
+
+def averaged(recording: Recording) -> Recording:
+    """With each RSSI as ESPresense 4 gives it: the mean of its link's last 15 s, without the outliers."""
+    reports = recording.reports
+    measured = reports.measured.copy()
+    _, link = np.unique(np.char.add(reports.tag, reports.anchor.astype(bytes)), return_inverse=True)
+    for rows in (np.flatnonzero(link == each) for each in range(link.max() + 1)):
+        firsts = reports.time_s[rows].searchsorted(reports.time_s[rows] - 15)
+        levels_dbm = reports.measured[rows, RSSI].tolist()
+        measured[rows, RSSI] = [trimmed_mean(levels_dbm[first : last + 1]) for last, first in enumerate(firsts)]
+    return recording._replace(reports=reports._replace(measured=measured, averaged=np.ones(reports.size, bool)))
+
+
+def as_packets(recording: Recording) -> Recording:
+    return recording._replace(reports=recording.reports._replace(averaged=np.zeros(recording.reports.size, bool)))
+
+
+def means() -> Iterator[str]:
+    """Each figure is beside that of taking the means for packets, and that of the simplest method."""
+    for name, pattern in (("house", "test*"), ("sparse", "test*"), ("tetam", "walk-*")):
+        site = load_site(SITES / name / "site.toml")
+        wholes = [averaged(load_survey(site, path)) for path in sorted((SITES / name).glob(pattern))]
+        for period_s in (1.0, 5.0):
+            sent = [staggered(site, whole, period_s, 0) for whole in wholes]
+            scorings = (
+                (score(site, None, each) for each in sent),
+                (score(site, None, as_packets(each)) for each in sent),
+                (loudest(site, each, 1.5 * period_s) for each in sent),
+            )
+            form = (
+                "{right_zone:.1%}, {zone_changes} changes" if site.zones else "{mean_m:.2f} m, held {accuracy_held:.0%}"
+            )
+            ours, naive, simplest = (form.format(**join_scores(scores).summary()) for scores in scorings)
+            yield f"{name}, means every {period_s:.0f} s: {ours}; as packets {naive}; simplest {simplest}"
 
 
 def follow(room: Room, routes: List[Route], rate_hz: float, seed: int = 0) -> Recording:
@@ -155,7 +192,7 @@ def simulated() -> Iterator[str]:
 def main() -> int:
     argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter).parse_args()
     logging.disable(logging.WARNING)
-    for part in (slow_tags, out_of_step, simulated) if SITES.is_dir() else (simulated,):
+    for part in (slow_tags, out_of_step, means, simulated) if SITES.is_dir() else (simulated,):
         for line in part():
             print(line, flush=True)
     return 0

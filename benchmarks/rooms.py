@@ -1,7 +1,7 @@
 """Simulated sites of several sizes and kinds, for the benchmarks."""
 
 from pathlib import Path
-from typing import Optional, Sequence, Tuple
+from typing import Any, Dict, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -60,3 +60,18 @@ def building(floor_count: int, rooms_across: int, rooms_along: int, anchor_every
 
 
 BUILDING = (building(3, 6, 3, anchor_every=2), 2.0)
+
+
+def document_of(site: Site) -> Dict[str, Any]:
+    """The tables of a site file for one of these sites."""
+
+    def table(entry: Any) -> Dict[str, Any]:
+        given = {key: value for key, value in entry._asdict().items() if value is not None}
+        return {key: np.asarray(value).tolist() for key, value in given.items()}
+
+    tables: Dict[str, Any] = {"site": {"name": site.name, "tag_height_m": site.tag_height_m}}
+    if site.floor_names:
+        tables["floor"] = list(map(table, site.floors))
+    else:
+        tables["site"]["outline_m"] = site.floors[0].outline_m.tolist()
+    return {**tables, "anchor": list(map(table, site.anchors)), "zone": list(map(table, site.zones))}

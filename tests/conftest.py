@@ -40,6 +40,13 @@ def sites():
     return SITES
 
 
+@pytest.fixture
+def captures():
+    if not (SITES.parent / "captures").is_dir():
+        pytest.skip("the captures are not beside the public recordings")
+    return SITES.parent / "captures"
+
+
 @pytest.fixture(scope="session")
 def train(tmp_path_factory):
     """Runs `blepos train` once for each name, whichever worker asks first.

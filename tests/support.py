@@ -27,7 +27,7 @@ def blepos(*arguments, status=0, program=BLEPOS, **options):
     done = subprocess.run(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8", timeout=600, **options
     )
-    assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == status and "Traceback" not in done.stderr, done.stdout[-2000:] + done.stderr
     return done
 
 

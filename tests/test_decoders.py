@@ -1,31 +1,32 @@
 """The decoders by themselves: real captures, the documented bytes, and streams that go wrong."""
 
+import asyncio
 import csv
 import itertools
 import pickle
+import types
 
 import numpy as np
 import pytest
-from harness import SITES
 
 from blepos_edge.data.reports import TAG_ID
 from blepos_edge.radio.model import wrap_deg
-from blepos_edge.simulation.boards import BOARDS
+from blepos_edge.simulation.boards import BOARDS, advertise
 from blepos_edge.site import Receiver, Tag, TagList
-from blepos_edge.sources.identity import Resolver
+from blepos_edge.sources.identity import Identities, Resolver
 from blepos_edge.sources.protocols.registry import PROTOCOLS
 
 EVENT = b'\r\n+UUDF:C01122334455,-69,16,-7,0,17,"001122334466","",4336143,5778\r\n'
 TAG = b"c01122334455"
 IBEACON = "00112233-4455-6677-8899-aabbccddeeff-1-258"
 EDDYSTONE = "4e494e412d4234544147-c01122334466"
-every_protocol = pytest.mark.parametrize("protocol", list(PROTOCOLS))
+every_protocol = pytest.mark.parametrize("protocol", list(BOARDS))
 started_protocols = pytest.mark.parametrize("protocol", ["silabs", "ti-host-test", "hci"])
 
 
 def new_decoder(protocol, listed=(), **keys):
     return PROTOCOLS[protocol].decoder(
-        Receiver("port", protocol, "a", options=keys), TagList([Tag(entry) for entry in listed])
+        Receiver("port", protocol, "a", options=keys), Identities(TagList([Tag(entry) for entry in listed]))
     )
 
 
@@ -68,13 +69,6 @@ class Wire:
             self.sent += [result.send.hex()] * bool(result.send)
             rows += rows_of(result)
         return rows
-
-
-@pytest.fixture
-def captures():
-    if not (SITES.parent / "captures").is_dir():
-        pytest.skip("the captures are not beside the public recordings")
-    return SITES.parent / "captures"
 
 
 @pytest.mark.parametrize(
@@ -268,14 +262,16 @@ def test_a_private_address_resolves_with_the_core_specifications_sample_key(orde
 
 
 PATTERN = "28020300010e0f0c0d0405081814150a0b060716171011131209191a1b1c1d1f1e"
-HCI_START = ["01030c00", "01010c080080000000000020", "010120080210000000000000"]
+HCI_START = ["01030c00", "01010c080080000000000020", "010120080210000000000000", "01052006010000e5b1c0"]
+CODED, UNCODED, LEGACY = "0141200d01000500900060000090003000", "014120080100010060006000", "010b200700600060000100"
 
 
 @pytest.mark.parametrize(
     "protocol, number, commands",
     [
-        ("hci", 0, [*HCI_START, "014120080000010060006000", "01422006010000000000"]),
-        ("hci", 1, [*HCI_START, "014120080000010060006000", *HCI_START, "010b200700600060000000", "010c20020100"]),
+        ("hci", 0, [*HCI_START, CODED, "01422006010000000000", CODED]),
+        ("hci", 2, [*HCI_START, CODED, UNCODED, "01422006010000000000", UNCODED]),
+        ("hci", 1, [*HCI_START, CODED, *HCI_START, LEGACY, "010c20020100", LEGACY]),
         (
             "ti-host-test",
             0,
@@ -291,7 +287,14 @@ HCI_START = ["01030c00", "01010c080080000000000020", "010120080210000000000000"]
         (
             "silabs",
             0,
-            ["2001010100", "2006ff010500a0000502", "200505060010001000", "200205030101", "20244507010021" + PATTERN],
+            [
+                "2001010100",
+                "2006ff010500a0000501",
+                "2006ff010500a0000502",
+                "200505060010001000",
+                "200205030101",
+                "20244507010021" + PATTERN,
+            ],
         ),
     ],
 )
@@ -301,7 +304,7 @@ def test_the_start_up_commands_are_the_documented_bytes(protocol, number, comman
 
 
 @pytest.mark.parametrize(
-    "api, cte", [(3, "proprietary"), *itertools.product([5, 7, 9], ["proprietary", "connectionless"])]
+    "api, cte", [(3, "proprietary"), *itertools.product([4, 6, 7, 9], ["proprietary", "connectionless"])]
 )
 @pytest.mark.parametrize("board", ["BRD4191A", "BRD4185A"])
 def test_silabs_arrays_give_both_angles_with_each_api_and_mode(api, cte, board):
@@ -325,7 +328,7 @@ def test_music_follows_every_direction_and_drops_noise():
 
 def test_a_lost_sync_is_opened_again_and_strangers_are_never_followed():
     wire = Wire("silabs", cte="connectionless")
-    wire.decoder.wanted = TagList([Tag(TAG.decode())])
+    wire.decoder.identities = Identities(TagList([Tag(TAG.decode())]))
     assert {row[0] for row in wire.run(3, [TAG.decode(), "c00000000002"])} == {TAG}
     wire.board._sampled.clear()
     wire.to_host += bytes.fromhex("A0044201 3E10 0000")
@@ -377,3 +380,94 @@ def test_a_ublox_board_that_stops_answering_is_told_from_an_empty_room():
     wire.deaf = True
     wire.run(9.5, tags=[])
     assert "no longer answers" in wire.decoder.problem
+
+
+def test_a_ublox_port_that_never_answers_is_silent_and_one_in_binary_mode_is_told_so():
+    wire = Wire("ublox")
+    wire.deaf = True
+    wire.run(4, tags=[])
+    assert wire.decoder.problem_state == "silent" and not wire.decoder.started
+    for _ in range(3):
+        wire.decoder.feed(b"\xfe\x01\x10\x00" + bytes(range(16)), 5.0)
+    assert "output mode" in wire.decoder.problem and "baud" not in wire.decoder.problem
+    assert wire.run(1) and wire.decoder.problem is None
+
+
+@pytest.mark.parametrize("api, command", [(5, "2008420200{}00000000"), (7, "2005500000{}00")])
+def test_silabs_waits_for_slow_tags_and_names_its_limit_of_syncs(api, command):
+    wire = Wire("silabs", cte="connectionless")
+    wire.board.api = api
+    offer = wire.board._offer
+    wire.board._offer = lambda handle: offer(handle).replace(b"\x50\0", (5 * 800).to_bytes(2, "little"))
+    tags = [f"c0ffee0000{number:02x}" for number in range(10)]
+    assert len({row[0] for row in wire.run(8, tags)}) == 8
+    assert wire.decoder.problem_state is None and "limit is 8 syncs" in wire.decoder.problem
+    for time_out_s in (10, 30):
+        assert command.format("00" + (100 * time_out_s).to_bytes(2, "little").hex()) in wire.sent
+    wire.run(30, tags[:8])
+    assert wire.decoder.problem is None
+
+
+def test_hci_works_with_bumbles_controller_and_leaves_it_alone_in_a_quiet_room():
+    pytest.importorskip("bumble")
+    from bumble import controller, hci, ll
+
+    async def run():
+        decoder, to_host, commands = new_decoder("hci", ["*"]), [], []
+        board = controller.Controller("board")
+        board.host = types.SimpleNamespace(on_packet=to_host.append)
+        rows = []
+        for step in range(300):
+            if step == 290:
+                board.on_advertising_pdu(ll.AdvInd(hci.Address("C0:11:22:33:44:55"), b"\x02\x01\x06"))
+            await asyncio.sleep(0)
+            result = decoder.feed(b"".join(to_host), step / 10)
+            del to_host[:]
+            rows += rows_of(result)
+            if result.send:
+                commands.append(hci.HCI_Packet.from_bytes(result.send))
+                board.on_packet(result.send)
+        return decoder, rows, commands
+
+    decoder, rows, commands = asyncio.run(run())
+    assert rows[0][:2] == (TAG, -50) and not decoder.problem and not decoder.bad_byte_count
+    assert [type(each) for each in commands].count(hci.HCI_Reset_Command) == 1
+    scan = next(each for each in commands if isinstance(each, hci.HCI_LE_Set_Extended_Scan_Parameters_Command))
+    assert scan.scanning_phys == 1 << hci.HCI_LE_1M_PHY_BIT | 1 << hci.HCI_LE_CODED_PHY_BIT
+    assert sum(scan.scan_windows) == scan.scan_intervals[0] == scan.scan_intervals[1] and scan.own_address_type == 1
+
+
+def test_the_coded_phy_can_be_left_out():
+    wire = Wire("hci", coded_phy=False)
+    assert wire.run(2) and CODED not in wire.sent
+
+
+FRAMES = {
+    "ibeacon": advertise(IBEACON)[1],
+    "eddystone": advertise(EDDYSTONE)[1],
+    "telemetry": bytes.fromhex("0303aafe 1116aafe20000bb81900") + bytes(8),
+}
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(FRAMES)), ids="-".join)
+def test_a_beacon_with_several_kinds_of_frame_is_one_tag(order):
+    identities = Identities(TagList([Tag("*")]))
+    found = [identities.of_advertisement(TAG, FRAMES[kind]) for kind in order * 3]
+    assert len(set(found[1:])) == 1 and found[0] in (b"", found[1]) and found[1] != TAG
+    listed = Identities(TagList([Tag("*"), Tag(IBEACON)]))
+    assert [listed.of_advertisement(TAG, FRAMES[kind]) for kind in order * 2][3:] == [IBEACON.encode()] * 3
+
+
+def test_ibeacons_that_share_an_address_stay_apart_and_strangers_are_not_remembered():
+    identities = Identities(TagList([Tag(IBEACON[:-3] + "*")]))
+    ids = [IBEACON, IBEACON[:-3] + "7"]
+    assert [identities.of_advertisement(TAG, advertise(each)[1]).decode() for each in ids * 2] == ids * 2
+    assert identities.of_advertisement(b"d00000000001", FRAMES["eddystone"]) == b"d00000000001"
+    assert list(identities.remembered) == [TAG]
+
+
+def test_an_altbeacon_is_heard_and_a_phones_key_goes_before_a_pattern():
+    altbeacon = bytes.fromhex("1bff1801beac 00112233445566778899aabbccddeeff 0001 0102 bb00")
+    identities = Identities(TagList([Tag("*"), Tag("phone", irk=bytes.fromhex("ec0234a357c8ad05341010a60a397d9b"))]))
+    assert identities.of_advertisement(TAG, altbeacon) == IBEACON.encode()
+    assert identities.of_advertisement(b"7081940dfbaa", FRAMES["ibeacon"]) == b"phone"

@@ -68,8 +68,11 @@ def secured(tmp_path):
 
 
 def test_a_login_over_tls_works_and_its_password_shows_nowhere(live, secured):
-    run = live(broker=secured[0], mqtt=secured[1]).stream().start()
-    run.next("/position")
+    receivers = [{"protocol": "espresense", "node": "a", "anchor": "west"}, {"protocol": "ublox", "anchor": "east"}]
+    run = live(broker=secured[0], mqtt={**secured[1], "keepalive_s": 1}, receiver=receivers).stream().start()
+    run.next("/position", anchor_count=2)
+    time.sleep(2.5)
+    assert "offline" not in run.daemon.log
     run.subscriber.next_health()
     with open(f"/proc/{run.daemon.process.pid}/cmdline") as arguments:
         assert (

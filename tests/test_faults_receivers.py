@@ -35,18 +35,20 @@ def test_a_receiver_that_is_unplugged_again_and_again(live):
     assert not soak.failures(soak.replug(live, 5))
 
 
-def test_a_silent_port_is_named_and_reopened_but_an_empty_room_is_no_fault(live):
-    run = live(receiver=[{"protocol": "text", "anchor": name} for name in ("west", "south", "east")]).start()
-    time.sleep(9.5)
-    assert {receiver["state"] for receiver in run.subscriber.next_health()["receivers"]} == {"idle"}
+def test_a_board_that_goes_quiet_is_named_and_reopened_but_one_with_no_tag_in_range_is_no_fault(live):
+    run = live(receiver=[{"protocol": "text", "anchor": name} for name in ("west", "south", "east")])
+    run.rig.boards[2].scanning = False
+    run.stream().start().receiver_when(1, "streaming")
+    run.rig.ports[2].write(b"I (31) boot: a line of its log, with nothing wrong\r\n" * 40)
     run.rig.boards[1].scanning = False
-    run.stream()
     with serial.Serial(str(run.rig.ports[1].link), 9600) as witness:  # opening the port again sets its speed back
         assert "while other receivers hear tags" in run.receiver_when(1, "silent", 12)["problem"]
         wait_for(lambda: serial.serialposix.termios.tcgetattr(witness.fd)[4] == serial.serialposix.termios.B115200, 3)
     run.rig.boards[1].scanning = True
     run.receiver_when(1, "streaming", 5)
     assert run.daemon.log.count("port1: silent") == 1 and "offline" not in run.daemon.log
+    states = [health["receivers"][2]["state"] for health in run.subscriber.values("/health")]
+    assert set(states) == {"idle"} and run.subscriber.next_health()["receivers"][2]["bad_bytes"] > 1000
 
 
 def test_a_board_that_dies_in_an_empty_room_stays_silent_and_its_tags_unknown(live):

@@ -309,3 +309,27 @@ def test_real_standing_tags_at_any_interval(sites):
     )
     assert slow["mean_m"] < 1.12 * usual["mean_m"] and slow["accuracy_held"] > 0.88
     assert slow["zone_changes"] < 0.015 * slow["positions"]
+
+
+def test_a_receivers_own_means_are_neither_smoothed_again_nor_counted_each_time(site):
+    """The means slide from one end of the room to the other in 15 s, from second 60 on."""
+    site = site._replace(anchors=tuple(anchor._replace(angles=None) for anchor in site.anchors))
+    before, after = (exact(site, [0], place_m).reports.measured for place_m in ((2, 2), (10, 6)))
+
+    def followed(interval_s, averaged):
+        time_s = np.arange(0, 120, interval_s)
+        share = ((time_s - 60) / 15).clip(0, 1)[:, None, None]
+        recording = exact(site, time_s, (2, 2))
+        reports = recording.reports
+        reports.measured[:] = ((1 - share) * before + share * after).reshape(-1, 3)
+        reports.averaged[:] = averaged
+        positions = positions_of(site, recording)
+        return {round(each.time_s[0], 1): (each.place_m[0], each.accuracy_m[0]) for each in positions}
+
+    def left_to_go_m(track):
+        return np.linalg.norm(track[75][0] - track[115][0])
+
+    seldom, often = followed(5.0, True), followed(0.2, True)
+    assert left_to_go_m(seldom) < 0.3 and left_to_go_m(followed(5.0, False)) > 1.0
+    assert seldom[55][1] == pytest.approx(often[55][1], rel=0.1)
+    assert seldom[55][1] > 1.1 * followed(0.2, False)[55][1]

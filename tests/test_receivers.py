@@ -1,9 +1,12 @@
 """Simulated boards on pseudo-terminals, through `record`, `run` and `doctor`."""
 
 import csv
+import fcntl
 import os
 import socket
+import termios
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,8 +21,10 @@ from blepos_edge.doctor.starter import FoundPort, starter_site
 from blepos_edge.radio.model import residuals
 from blepos_edge.simulation.boards import UbloxBoard
 from blepos_edge.simulation.broker import free_port
+from blepos_edge.simulation.ports import Terminal
 from blepos_edge.site import Receiver
 from blepos_edge.sources.serial.brltty import taken_adapters
+from blepos_edge.sources.serial.opening import Wiring, opened
 
 CORNERS = [([0, 0, 2.5], 45), ([8, 0, 2.5], 135), ([0, 5, 2.5], -45)]
 ROOM = {"name": "lab", "outline_m": [[0, 0], [8, 0], [8, 5], [0, 5]], "tag_height_m": 1.2}
@@ -101,22 +106,41 @@ def test_a_phone_is_followed_across_its_addresses_and_its_key_stays_secret(live)
     assert key not in seen and "7081940dfbaa" not in seen
 
 
-def test_a_port_on_the_network_is_read_and_reconnected(live):
+def test_a_bridge_that_restarts_without_a_word_is_connected_afresh_and_makes_no_tag_absent(live):
     with socket.socket() as bridge:
         bridge.bind(("127.0.0.1", 0))
         bridge.listen(1)
         bridge.settimeout(120)
-        run = live()
-        text = run.site.path.read_text().replace(
-            run.site.receivers[0].port, f"socket://127.0.0.1:{bridge.getsockname()[1]}"
+        port = bridge.getsockname()[1]
+        run = live(receiver=[{"protocol": "text", "anchor": "west"}], positioning={"absent_after_s": 2})
+        run.site.path.write_text(
+            run.site.path.read_text().replace(run.site.receivers[0].port, f"socket://127.0.0.1:{port}")
         )
-        run.site.path.write_text(text)
         run.start()
-        for _ in range(2):
-            with bridge.accept()[0] as connection:
-                now_s = time.time()
-                line = run.rig.boards[0].frame(0, FORKLIFT.decode(), [-60, 5, -10])
-                wait_for(lambda: connection.sendall(line) or run.subscriber.on("/position", now_s + 0.5), 10)  # noqa: B023
+
+        def stream_into(connection):
+            since_s = time.time() + 0.5
+            wait_for(lambda: connection.sendall(FORKLIFT + b",-60\n") or run.subscriber.on("/position", since_s), 10)
+
+        with bridge.accept()[0] as closing:
+            stream_into(closing)
+        for _ in range(2):  # the first of these just goes quiet
+            stream_into(run.stack.enter_context(bridge.accept()[0]))
+        time.sleep(0.1)
+        rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+        assert "02" in [row[5][:2] for row in rows if row[2].endswith(f":{port:04X}")]  # the timer of keep-alive
+    presence = [state["present"] for state in run.subscriber.values("/forklift/state")]
+    assert False not in presence and presence[-2:] == [None, True]
+
+
+@pytest.mark.parametrize("dtr_rts, request_made", [(True, termios.TIOCMBIS), (False, termios.TIOCMBIC)])
+def test_dtr_and_rts_can_be_left_released(tmp_path, monkeypatch, dtr_rts, request_made):
+    """A pseudo-terminal has no such lines, so this watches what is asked of the kernel."""
+    terminal, calls = Terminal(tmp_path / "port"), []
+    monkeypatch.setattr(fcntl, "ioctl", lambda _fd, request, bits: calls.append((request, bits[0])))
+    with opened(str(terminal.link), Wiring(115200, False, dtr_rts)):
+        assert calls == [(request_made, termios.TIOCM_DTR), (request_made, termios.TIOCM_RTS)]
+    terminal.unplug()
 
 
 @pytest.mark.parametrize("delay_s", [0.0, 1.0], ids=["at once", "from a slow board"])

@@ -17,7 +17,7 @@ from blepos_edge.positioning.pipeline import Pipeline
 from blepos_edge.positioning.replay import replay_positions
 from blepos_edge.site import Site
 from blepos_edge.sources.gate import Gate
-from blepos_edge.sources.hub import MAX_AGE_S
+from blepos_edge.sources.listener import MAX_AGE_S
 
 MAX_WAITING_REPORTS = 1_000_000
 FileName = Union[str, "os.PathLike[str]"]

@@ -18,8 +18,8 @@ RENEWAL_S = 1.0
 LONGEST_PAUSE_S = 0.25  # after which a batch is sent even if it is empty
 
 # `tag` and `anchor` are indices into the batch's own lists.
-_ROW = np.dtype([("age_s", "<f4"), ("tag", "<u2"), ("anchor", "<u2"), ("measured", "<f4", 3)])
-MAX_ROWS = 5000  # 130 kB
+_ROW = np.dtype([("age_s", "<f4"), ("tag", "<u2"), ("anchor", "<u2"), ("measured", "<f4", 3), ("averaged", "u1")])
+MAX_ROWS = 5000  # 140 kB
 
 
 class OtherFormat(ValueError):
@@ -45,6 +45,7 @@ class Batch(NamedTuple):
         rows["tag"] = list(map(number_of_tag.__getitem__, tag_ids))
         rows["anchor"] = anchor_numbers
         rows["measured"] = reports.measured
+        rows["averaged"] = reports.averaged
         return json.dumps(
             {
                 "format_version": FORMAT_VERSION,
@@ -83,5 +84,6 @@ class Batch(NamedTuple):
             tag=tag_ids[rows["tag"]],
             anchor=rows["anchor"].astype(np.int32),
             measured=rows["measured"].astype(np.float32, order="C"),
+            averaged=rows["averaged"] != 0,
         )
         return cls(str(keys["run"]), int(keys["first"]), clock_s, epoch_s, dict(keys["site"]), anchor_ids, reports)

@@ -5,7 +5,7 @@ import socket
 import ssl
 import sys
 import time
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional, Type
 
 import paho.mqtt.client as paho
 
@@ -22,7 +22,7 @@ SEND_BUFFER_BYTES = 32768  # keeps what a frozen broker hides in the socket smal
 Handler = Callable[[paho.MQTTMessage], None]
 
 
-class _Client(paho.Client):
+class Client(paho.Client):
     def reconnect(self) -> Any:
         """paho retries only after an OSError. Anything else ends its thread."""
         try:
@@ -33,11 +33,11 @@ class _Client(paho.Client):
             raise OSError("that is no host's name") from error
 
 
-def new_client(client_id: str = "") -> paho.Client:
+def new_client(client_id: str = "", kind: Type[Client] = Client) -> paho.Client:
     """A client of paho 1.6 or 2. Their callbacks differ in the arguments after the first few."""
     if hasattr(paho, "CallbackAPIVersion"):
-        return _Client(paho.CallbackAPIVersion.VERSION2, client_id=client_id)
-    return _Client(client_id=client_id)
+        return kind(paho.CallbackAPIVersion.VERSION2, client_id=client_id)
+    return kind(client_id=client_id)
 
 
 def _call_each(handlers: List[Handler], message: paho.MQTTMessage) -> None:
@@ -74,6 +74,8 @@ class Connection:
     quiet: log nothing, for a caller that tells of `problem` itself.
     """
 
+    client_type: Type[Client] = Client
+
     def __init__(self, settings: Mqtt, client_id: str = "", quiet: bool = False) -> None:
         self._quiet = quiet
         self._settings, self._client_id = settings, client_id
@@ -84,7 +86,7 @@ class Connection:
         self._subscriptions: Dict[str, List[Handler]] = {}
         self._closing = self._explained = False
         self._up_s, self._brief_count = 0.0, 0
-        client = self.client = new_client(client_id)
+        client = self.client = new_client(client_id, self.client_type)
         client.suppress_exceptions = True  # one would end paho's thread, with every publish still reporting success
         client.reconnect_delay_set(*RETRY_S)
         client.on_socket_open, client.on_connect = self._on_socket_open, self._on_connect

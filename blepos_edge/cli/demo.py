@@ -3,6 +3,7 @@
 It also serves the live map, and prints its address.
 
 example: blepos demo --seconds 10
+         blepos demo --house
 """
 
 import argparse
@@ -25,13 +26,14 @@ from blepos_edge.cli import options
 from blepos_edge.map.server import DEFAULT_PORT, serving
 from blepos_edge.simulation.broker import LOOPBACK, embedded_broker
 from blepos_edge.simulation.live import advertise_for_ever
-from blepos_edge.simulation.rig import EXAMPLE_SITE, Rig
+from blepos_edge.simulation.rig import EXAMPLE_HOUSE, EXAMPLE_SITE, Rig
 from blepos_edge.simulation.room import Room
 from blepos_edge.site import Site
 
 log = logging.getLogger(__name__)
 
-RATE_HZ, SPEED_M_S = 5.0, 0.8
+RATE_HZ = 5.0
+SPEED_M_S, HOUSE_SPEED_M_S = 0.8, 0.4
 CONNECT_LIMIT_S = 5.0
 
 
@@ -43,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="stop after this long (default: at Ctrl-C)",
     )
+    parser.add_argument("--house", action="store_true", help="a two-storey house with ESPresense nodes instead")
     parser.add_argument("--broker", metavar="HOST[:PORT]", help="use this broker instead of an embedded one")
 
 
@@ -73,7 +76,8 @@ def main(args: argparse.Namespace) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the daemon is stopped too
     with contextlib.ExitStack() as stack, contextlib.suppress(KeyboardInterrupt):
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="blepos-demo-")))
-        rig = stack.enter_context(Rig(EXAMPLE_SITE, folder, mqtt=stack.enter_context(_broker(args.broker))))
+        example = EXAMPLE_HOUSE if args.house else EXAMPLE_SITE
+        rig = stack.enter_context(Rig(example, folder, mqtt=stack.enter_context(_broker(args.broker))))
         payloads: "queue.Queue[bytes]" = queue.Queue(1000)
         subscriber, topic = Connection(rig.site.mqtt), Topics(rig.site).position("+")
         subscriber.subscribe(topic, lambda message: payloads.put(bytes(message.payload)))
@@ -81,13 +85,13 @@ def main(args: argparse.Namespace) -> None:
         stack.callback(subscriber.close)
         if not subscriber.wait_until_up(CONNECT_LIMIT_S):
             raise UserError(f"broker {subscriber.address} does not answer. Start it, or leave --broker out.")
-        log.info("a simulated room, with positions on %s; the first start compiles for a while", topic)
+        log.info("a simulated site, with positions on %s; the first start compiles for a while", topic)
         address = _serve_map(stack, rig.site)
         log.info("the map is at %s", address)
 
         daemon = stack.enter_context(subprocess.Popen([sys.executable, "-m", "blepos_edge", "run", str(rig.site.path)]))
         stack.callback(daemon.terminate)
-        tags = (rig, Room(rig.site), len(rig.site.tags), RATE_HZ, SPEED_M_S)
+        tags = (rig, Room(rig.site), len(rig.site.tags), RATE_HZ, HOUSE_SPEED_M_S if args.house else SPEED_M_S)
         threading.Thread(target=advertise_for_ever, args=tags, name="tags", daemon=True).start()
         end_s = float("inf")  # the seconds count from the first position
         while time.monotonic() < end_s:

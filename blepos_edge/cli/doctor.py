@@ -1,7 +1,8 @@
 """Check each link from the ports to the broker, and say what to fix. The exit status is 1 if any fails.
 
-If the service runs, it is asked, and the ports are left alone. With --tag, each anchor's reading of that tag is shown
-beside what it should be; keep the tag still meanwhile. Without a site file, the serial ports are listed as one.
+If the service runs, it is asked, and the ports are left alone. Nodes on the broker are listed.
+With --tag, each anchor's reading of that tag is shown beside what it should be; keep the tag still meanwhile.
+Without a site file, the serial ports are listed as one.
 
 example: blepos doctor > site.toml
          blepos doctor site.toml
@@ -21,6 +22,7 @@ from blepos_edge.config.load import load_site
 from blepos_edge.data.health import FAIL, NOTE, Finding
 from blepos_edge.doctor.broker import check_broker
 from blepos_edge.doctor.model import check_model
+from blepos_edge.doctor.nodes import NodeFinder
 from blepos_edge.doctor.receivers import check_receivers
 from blepos_edge.doctor.service import check_relay, check_service, check_serving_model
 from blepos_edge.doctor.starter import find_ports, starter_site
@@ -30,6 +32,7 @@ from blepos_edge.radio.calibration import Calibration
 from blepos_edge.site import Site
 from blepos_edge.sources.intake.choice import NoService, find_service, open_intake
 from blepos_edge.sources.intake.service import ServiceIntake
+from blepos_edge.sources.protocols.registry import PROTOCOLS
 from blepos_edge.sources.serial.brltty import taken_adapters
 from blepos_edge.survey.record.truth import Truth
 
@@ -57,6 +60,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _check_links(site: Site, args: argparse.Namespace) -> Iterator[Finding]:
     seconds = args.seconds or LINKS_S
+    with contextlib.ExitStack() as stack:
+        finder = None
+        with contextlib.suppress(UserError):  # the broker's own check says why
+            finder = stack.enter_context(NodeFinder(site))
+        yield from _check_receivers_and_model(site, args, seconds)
+        yield from finder.findings(seconds) if finder else ()
+    for protocol in sorted({receiver.protocol for receiver in site.receivers}):
+        if PROTOCOLS[protocol].advice:
+            yield Finding(NOTE, f"{protocol}: {PROTOCOLS[protocol].advice}")
+    yield from check_broker(site)
+
+
+def _check_receivers_and_model(site: Site, args: argparse.Namespace, seconds: float) -> Iterator[Finding]:
     service = None
     try:
         service = find_service(site)
@@ -71,7 +87,6 @@ def _check_links(site: Site, args: argparse.Namespace) -> Iterator[Finding]:
         yield check_serving_model(service.health)
     else:
         yield from check_model(site, site.model_path(args.model))
-    yield from check_broker(site)
 
 
 def _given_truth(site: Site, args: argparse.Namespace) -> Optional[Truth]:

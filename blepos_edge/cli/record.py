@@ -19,6 +19,7 @@ from blepos_edge.base.errors import UserError
 from blepos_edge.cli import options, places
 from blepos_edge.site import Site
 from blepos_edge.sources.intake.choice import open_intake
+from blepos_edge.sources.protocols.registry import may_average
 from blepos_edge.survey.record.recorder import Recorder
 from blepos_edge.survey.record.session import Session, Stopped
 from blepos_edge.survey.record.truth import SPOT_S, ZONE_S, Truth, grid_spots, rooms_of
@@ -99,7 +100,8 @@ def main(args: argparse.Namespace) -> int:
     tag_id = _surveyed_tag(site, args)
     plan = _plan(site, args)
     zoned = bool(args.zone or args.rooms)
-    with contextlib.closing(open_intake(site)) as intake, Writer(args.out, site.names, zoned) as writer:
+    averaged = may_average(site)
+    with contextlib.closing(open_intake(site)) as intake, Writer(args.out, site.names, zoned, averaged) as writer:
         recorder = Recorder(intake, writer)
         start_s = time.monotonic()
         session = Session(site, recorder, tag_id)

@@ -20,6 +20,7 @@ from blepos_edge.cli import options, overwriting
 from blepos_edge.data.recording import join_recordings
 from blepos_edge.data.recording_format import save_recording
 from blepos_edge.simulation.live import advertise_for_ever
+from blepos_edge.simulation.nodes import EspresenseNode
 from blepos_edge.simulation.rig import Rig
 from blepos_edge.simulation.room import Room
 from blepos_edge.simulation.walks import Route, simulate, tag_ids, walk
@@ -52,6 +53,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--room", options.within(0, 2**31, int), 0, "seeds the room's shadows and anchor errors"),
     ):
         parser.add_argument(flag, type=kind, default=default, metavar="N", help=f"{text} (default: {default})")
+    parser.add_argument(
+        "--espresense", type=int, choices=(3, 4), default=3, help="the version of its nodes, for --live (default: 3)"
+    )
     options.add_seed(parser, "the routes and the noise")
 
 
@@ -102,6 +106,9 @@ def _live(site: Site, args: argparse.Namespace) -> None:
         rig = Rig(args.site, args.live.resolve())
     except OSError as error:
         raise UserError(f"{args.live}: cannot use this folder: {error.strerror}. Choose another.") from error
+    for board in rig.boards:
+        if isinstance(board, EspresenseNode):
+            board.version = args.espresense
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with rig, contextlib.suppress(KeyboardInterrupt):
         print(f"Simulated receivers are running. Their site file is {written}. Ctrl-C ends them.", flush=True)

@@ -19,6 +19,7 @@ from blepos_edge.guide.address import own_addresses, qr_code
 from blepos_edge.guide.guide import Guide
 from blepos_edge.guide.server import DEFAULT_PORT, Gatekeeper, make_app
 from blepos_edge.sources.intake.choice import open_intake
+from blepos_edge.sources.protocols.registry import may_average
 from blepos_edge.survey.record.recorder import TICK_S, Recorder
 from blepos_edge.survey.record.truth import SPOT_S, ZONE_S
 from blepos_edge.survey.record.writer import Writer
@@ -71,7 +72,9 @@ def main(args: argparse.Namespace) -> int:
     options.need_receivers_and_tags(site)
     tag_id = places.tag_id(site, args.tag) if args.tag else None
     stopping = threading.Event()
-    with contextlib.closing(open_intake(site)) as intake, Writer(args.out, site.names, bool(site.zones)) as writer:
+    zoned = bool(site.zones)
+    averaged = may_average(site)
+    with contextlib.closing(open_intake(site)) as intake, Writer(args.out, site.names, zoned, averaged) as writer:
         recorder = Recorder(intake, writer)
         guide = Guide(site, recorder, args.seconds)
         guide.choose_tag(tag_id.decode() if tag_id else None)

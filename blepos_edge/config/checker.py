@@ -3,7 +3,7 @@
 import collections
 import difflib
 import re
-from typing import Any, Dict, Iterable, List
+from typing import Any, Callable, Dict, Iterable, List, Optional
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from blepos_edge.config.schema import MAX_ENTRIES, OPTIONAL_TABLES, TABLES
 from blepos_edge.data.reports import UUID_DIGITS
 from blepos_edge.site import Tag, TagList
 from blepos_edge.site.values import MAX_SPAN_M, Invalid, Keys, Required
+from blepos_edge.sources.network.format import node_key
+from blepos_edge.sources.network.udp import UDP
 from blepos_edge.sources.protocols.registry import PROTOCOLS
 
 TLS_FILES = ("ca_file", "cert_file", "key_file")
@@ -41,7 +43,8 @@ def _receiver_keys(receiver: Table) -> Keys:
 def _why_unknown(kind: str, key: str, known: Keys) -> str:
     owners = [f'"{name}"' for name, protocol in PROTOCOLS.items() if key in protocol.keys]
     if kind == "receiver" and owners:
-        return f"only the protocol {' or '.join(owners)} has this key. Remove it."
+        instead = ", and name the receiver with node" if key == "port" else ""
+        return f"only the protocol {' or '.join(owners)} has this key. Remove it{instead}."
     return f"unknown key. {_suggest(key, known)}"
 
 
@@ -54,8 +57,9 @@ def _is_broken_ibeacon(tag_id: str) -> bool:
 
 
 def _title(kind: str, entry: Table, index: int = 0) -> str:
-    called = entry.get(_TITLE_KEY.get(kind, ""))
-    return f'{kind} "{called}"' if isinstance(called, str) else f"{kind} number {index + 1}"
+    called = entry.get(_TITLE_KEY.get(kind, ""), entry.get("node"))
+    may_be_shown = isinstance(called, str) and "irk:" not in called.lower()
+    return f'{kind} "{called}"' if may_be_shown else f"{kind} number {index + 1}"
 
 
 class Checker:
@@ -123,9 +127,12 @@ class Checker:
         index = [other is entry for other in self.entries[kind]].index(True)
         self.problems.append(f"{_title(kind, entry, index)}, {key}: {problem}")
 
-    def _check_unique(self, kind: str, key: str) -> None:
-        for value, count in collections.Counter(entry.get(key) for entry in self.entries[kind]).items():
-            if value is not None and count > 1:
+    def _check_unique(
+        self, kind: str, key: str, entries: Optional[List[Table]] = None, spelling: Callable[[str], str] = str
+    ) -> None:
+        values = [entry.get(key) for entry in (self.entries[kind] if entries is None else entries)]
+        for value, count in collections.Counter(spelling(value) for value in values if value is not None).items():
+            if count > 1:
                 self.problems.append(f'{kind}, {key}: "{value}" is used {count} times. Give each {kind} its own.')
 
     def _check_floors(self, has_floors: bool) -> None:
@@ -186,7 +193,7 @@ class Checker:
                     self._complain("anchor", anchor, "position_m", f"over {MAX_SPAN_M} m from the outline. Use metres.")
 
     def _check_receivers(self) -> None:
-        self._check_unique("receiver", "port")
+        self._check_connections()
         anchors = {anchor["id"]: anchor for anchor in self.entries["anchor"] if anchor.get("id")}
         for receiver in self.entries["receiver"]:
             anchor_id = receiver.get("anchor")
@@ -206,12 +213,32 @@ class Checker:
                     "receiver", receiver, "anchor", f'no anchor is called "{anchor_id}". {_suggest(anchor_id, anchors)}'
                 )
 
+    def _check_connections(self) -> None:
+        """No two receivers may get the same reports."""
+        receivers = self.entries["receiver"]
+        on_udp = [receiver for receiver in receivers if str(receiver.get("port")).startswith(UDP)]
+        self._check_unique(
+            "receiver", "port", [each for each in receivers if not str(each.get("port")).startswith(UDP)]
+        )
+        sharing = collections.Counter(receiver["port"] for receiver in on_udp)
+        for receiver in on_udp:
+            if sharing[receiver["port"]] > 1 and "board_id" not in receiver:
+                self._complain("receiver", receiver, "board_id", "missing. It tells the boards on one address apart.")
+        self._check_unique("receiver", "board_id", on_udp, str.lower)
+        for protocol in PROTOCOLS:
+            self._check_unique(
+                "receiver", "node", [each for each in receivers if each.get("protocol") == protocol], node_key
+            )
+
     def _check_angles(self, receiver: Table, anchor: Table) -> None:
         protocol, angles = receiver.get("protocol"), anchor.get("angles")
-        if not protocol or receiver.get("use") == "rssi":
+        if not protocol:
             return
-        fitting = PROTOCOLS[protocol].angles
-        if fitting and (angles or receiver.get("use") == "angles") and angles not in fitting:
+        fitting, gives_rssi = PROTOCOLS[protocol].angles, PROTOCOLS[protocol].gives_rssi
+        if receiver.get("use") == "rssi":
+            if not gives_rssi:
+                self._complain("receiver", receiver, "use", f'"{protocol}" gives no RSSI. Remove this key.')
+        elif fitting and (angles or receiver.get("use") == "angles" or not gives_rssi) and angles not in fitting:
             self._complain("anchor", anchor, "angles", f'its "{protocol}" receiver needs angles = "{fitting[0]}".')
         elif receiver.get("use") == "angles" and not fitting:
             self._complain("receiver", receiver, "use", f'"{protocol}" gives no angles. Write use = "rssi".')

@@ -40,7 +40,8 @@ def read_document(path: Path) -> tomlkit.TOMLDocument:
 
 def make_paths_absolute(document: Any, path: Path) -> None:
     """Make the document of the site file at `path` fit to be written into another folder."""
-    for table in [*document.values(), *(floor.get("plan") for floor in document.get("floor", ()))]:
+    plans = [floor.get("plan") for floor in document.get("floor", ())]
+    for table in [*document.values(), *document.get("receiver", ()), *plans]:
         for key in FILE_KEYS:
             if isinstance(table, dict) and key in table:
                 table[key] = os.path.abspath(str(path.parent / table[key]))

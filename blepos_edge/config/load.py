@@ -32,7 +32,7 @@ def parse_site(text: str, path: Path) -> Site:
     floors = checker.entries["floor"]
     if not floors:
         floors = [{"outline_m": tables["site"].pop("outline_m"), "plan": tables.pop("floor_plan", None)}]
-    for table in [*tables.values(), *(floor.get("plan") or {} for floor in floors)]:
+    for table in [*tables.values(), *checker.entries["receiver"], *(floor.get("plan") or {} for floor in floors)]:
         table.update({key: path.parent / table[key] for key in FILE_KEYS if key in table})
     if "shadowing" in tables["site"]:
         tables["site"]["shadowing"] = read_shadowing(tables["site"]["shadowing"])

@@ -99,16 +99,15 @@ class Daemon:
         log.info("stopped")
 
     def _close_window(self) -> None:
-        closed_s = time.monotonic()
+        opened_s = self._closed_s
+        self._closed_s = closed_s = time.monotonic()
         reports = self._hub.collect()
         decoded_s = time.monotonic()
 
         hearing = self._hub.hearing
-        if decoded_s - self._closed_s > max(
-            self._site.positioning.usual_absent_after_s / 2, 1.0
-        ):  # frozen, and so deaf
+        was_frozen = decoded_s - opened_s > max(self._site.positioning.usual_absent_after_s / 2, 1.0)
+        if was_frozen:
             hearing = Hearing(np.zeros_like(hearing.anchors))
-        self._closed_s = decoded_s
         changes = self._pipeline.step(decoded_s, reports, hearing)
         self._position_count += len(changes.positions.tag)
         located_s = time.monotonic()
@@ -118,7 +117,7 @@ class Daemon:
             self._pipeline.shift_restored(-step_s)
         for output in self._outputs:
             output.publish(changes, self._wall_clock.epoch_s)
-        oldest_s = reports.time_s[0] if changes.positions.tag else None
+        oldest_s = max(reports.time_s[0], opened_s) if changes.positions.tag else None
         self._stopwatch.add(
             WindowTimes(oldest_s, closed_s, decoded_s, located_s, time.monotonic(), self._hub.read_gap_s)
         )

@@ -14,6 +14,8 @@ FAILING = "failing"
 SILENT = "silent"
 GARBLED = "garbled"
 SWAPPED = "swapped"
+LAGGING = "lagging"
+TAKEN = "taken"
 OFFLINE = "offline"
 WORKING = (STREAMING, IDLE)
 
@@ -35,6 +37,7 @@ class ReceiverHealth(NamedTuple):
     problem: Optional[str]
     reports_per_s: float
     link_share: float
+    lag_s: float
     reports: int
     bad_bytes: int
 
@@ -48,6 +51,11 @@ class Drops(NamedTuple):
     bad_bytes: int = 0
     shed_bytes: int = 0
     poor_packets: int = 0
+    retained_messages: int = 0
+    malformed_messages: int = 0
+    oversized_messages: int = 0
+    unlisted_messages: int = 0
+    shed_messages: int = 0
     swapped_reports: int = 0
     stale_reports: int = 0
     unlisted_reports: int = 0
@@ -112,7 +120,8 @@ class Health(NamedTuple):
             problems.append("the model is not in use")
         for receiver in self.receivers:
             if receiver.problem:
-                state = "overloaded" if receiver.state in WORKING else receiver.state
+                trouble = LAGGING if receiver.lag_s else "overloaded"
+                state = trouble if receiver.state in WORKING else receiver.state
                 problems.append(f"receiver {receiver.anchor or receiver.tag} {state}")
         problems += [f"anchor {anchor.id} set aside" for anchor in self.pipeline.anchors if anchor.problem]
         return problems

@@ -8,16 +8,15 @@ import logging
 import math
 import re
 import zlib
-from datetime import timezone
 from pathlib import Path
-from typing import IO, Callable, Dict, Iterable, Iterator, List, NoReturn, Optional, Sequence, Set, Tuple
+from typing import IO, Callable, Dict, Iterable, Iterator, List, NoReturn, Sequence, Set, Tuple
 
 import numpy as np
-from dateutil.parser import isoparse
 
 from blepos_edge.base.errors import UserError
 from blepos_edge.data.recording import UNKNOWN, Names, Recording, in_given_order, in_order_of_time
 from blepos_edge.data.recording_format import (
+    AVERAGED,
     COLUMNS,
     CUT_CONTEXT_ROWS,
     HEADER,
@@ -25,6 +24,7 @@ from blepos_edge.data.recording_format import (
     as_text,
     seems_cut,
     shielded,
+    unix_time_s,
 )
 from blepos_edge.data.reports import TAG_ID, Reports, canonical_id
 
@@ -35,7 +35,6 @@ MAX_LINE_LENGTH = 10_000
 MAX_NAMED = 10  # how many unknown names a message lists
 SAMPLE_ROWS = 100_000  # enough to judge a recording's units by
 _CHUNK_ROWS = 4096
-_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d|\d{8}T\d")
 
 Inspection = Callable[[Recording], None]  # is given rows in the file's order, and raises UserError to refuse them
 
@@ -72,15 +71,6 @@ def stream_recording(path: Path, names: Names, check: Inspection = lambda _: Non
     reader.conclude()
     check(in_given_order(sample))
     return itertools.islice(_Reader(path, names).chunks(), chunk_count)
-
-
-def _unix_time_s(text: str) -> Optional[float]:
-    """Of an ISO 8601 date and time, which is taken as UTC if it names no zone."""
-    try:
-        moment = isoparse(text) if _ISO_TIME.match(text) else None
-    except (ValueError, OverflowError):
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp() if moment else None
 
 
 def _not_a_number(name: str, cell: str) -> str:
@@ -217,7 +207,7 @@ class _Reader:
         self._separator = (re.findall(r"[,;\t|]", header) + [","])[0]
         names = [name.strip() for name in next(csv.reader([header], delimiter=self._separator, skipinitialspace=True))]
         needed = REQUIRED_COLUMNS + (("x_m", "y_m") if "x_m" in names or "y_m" in names else ())
-        wanted = [*COLUMNS, *(kind for kind, column in self._truths.items() if column.names)]
+        wanted = [*COLUMNS, AVERAGED, *(kind for kind, column in self._truths.items() if column.names)]
         for name in wanted:
             if names.count(name) > 1 or (name in needed and name not in names):
                 problem = "has more than one" if name in names else "lacks the"
@@ -253,9 +243,9 @@ class _Reader:
 
     def _convert(self, line_numbers: Sequence[int], rows: List[List[str]]) -> Recording:
         cells = {name: [row[index] for row in rows] for name, index in self._column_index.items()}
-        time_s, *others = (
+        averaged, time_s, *others = (
             self._numbers(name, cells[name], line_numbers) if name in cells else np.full(len(rows), np.nan)
-            for name in COLUMNS[:1] + COLUMNS[3:]
+            for name in (AVERAGED, *COLUMNS[:1], *COLUMNS[3:])
         )
         if not np.isfinite(time_s).all():
             self._refuse(
@@ -269,7 +259,9 @@ class _Reader:
         known = anchor >= 0
         self._kept_count += int(known.sum())
         self._skipped_count += int((~known).sum())
-        reports = Reports(time_s, self._tags(cells["tag"], line_numbers), anchor, measured)
+        reports = Reports(
+            time_s, self._tags(cells["tag"], line_numbers), anchor, measured, np.nan_to_num(averaged) != 0
+        )
         floor, zone = (
             column.indices(cells[kind]) if kind in cells else UNKNOWN for kind, column in self._truths.items()
         )
@@ -282,7 +274,7 @@ class _Reader:
             try:
                 values[cell] = float(cell.replace(decimal_comma, ".").replace("\u2212", "-").strip() or "nan")
             except ValueError:
-                time_s = _unix_time_s(cell.strip()) if name == "time_s" else None
+                time_s = unix_time_s(cell.strip()) if name == "time_s" else None
                 if time_s is None:
                     self._refuse(line_numbers[cells.index(cell)], _not_a_number(name, cell))
                 values[cell] = time_s

@@ -62,7 +62,7 @@ def check_receivers(site: Site, seconds: float) -> Iterator[Finding]:
     """Opens the ports, and listens to every sender in range, listed or not, for these few seconds."""
     if not site.receivers:
         yield Finding(
-            FAIL, "there are no receivers. Add a [[receiver]] for each; `blepos doctor` alone lists the ports"
+            FAIL, "there are no receivers. Add a [[receiver]] for each; `blepos doctor` alone lists the serial ports"
         )
         return
     census = Census(site)

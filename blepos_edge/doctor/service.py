@@ -55,8 +55,9 @@ def _judge_receiver(site: Site, receiver: ReceiverHealth) -> Finding:
     if receiver.problem:
         return Finding(FAIL, f"{title}: {receiver.problem}")
     if receiver.state == STREAMING:
-        return Finding(OK, f"{title}: {receiver.reports_per_s:.0f} reports/s, link {receiver.link_share:.0%} full")
+        link = f", link {receiver.link_share:.0%} full" if receiver.link_share else ""
+        return Finding(OK, f"{title}: {receiver.reports_per_s:.0f} reports/s{link}")
     if receiver.state == IDLE:
-        hints = [PROTOCOLS[each.protocol].idle_hint for each in site.receivers if each.port == receiver.port]
+        hints = [PROTOCOLS[each.protocol].idle_hint for each in site.receivers if each.place == receiver.port]
         return Finding(NOTE, ". ".join([f"{title}: open, no tags", *hints[:1]]))
     return Finding(FAIL, f"{title}: {receiver.state}. Run this again in a few seconds")

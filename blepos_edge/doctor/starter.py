@@ -43,7 +43,7 @@ def starter_site(ports: List[FoundPort]) -> str:
         "outline_m = [[0, 0], [8, 0], [8, 5], [0, 5]]  # the corners; x right, y up",
     ]
     lines += ["tag_height_m = 1.2"]
-    known = ", ".join(PROTOCOLS)
+    known = ", ".join(name for name, protocol in PROTOCOLS.items() if "baud" in protocol.keys)
     for number, port in enumerate(ports or [FoundPort("/dev/ttyUSB0", "an example; plug the receivers in", "ublox")]):
         position_m, yaw_deg = _WALLS[number % len(_WALLS)]
         lines += ["", "[[anchor]]", f'id = "anchor{number + 1}"', f"position_m = {position_m}  # x, y, and height"]
@@ -59,4 +59,8 @@ def starter_site(ports: List[FoundPort]) -> str:
             f'protocol = "{port.protocol}"  # a guess; one of {known}',
             f'anchor = "anchor{number + 1}"',
         ]
-    return "\n".join([*lines, "", "# `blepos doctor site.toml` prints the [[tag]] lines of the tags that it hears."])
+    lines += [
+        "",
+        "# `blepos doctor site.toml` prints the lines of the tags that it hears, and of the nodes on the broker.",
+    ]
+    return "\n".join(lines)

@@ -6,6 +6,8 @@ dt since the last one:
     count <- count exp(-dt / T) + 1
     mean  <- mean + (z - mean) / count
 
+A mean that the receiver has made is not averaged again: it replaces the link's.
+
 Links also give a tag's interval. A tag that speaks less than once a second has a clock of its own, in which its
 interval is one second. All that follows runs on that clock, so memories and time-outs suit any rate. Receivers that
 report only now and then slow the clock just as a slow tag does.
@@ -39,6 +41,7 @@ SHARP_AZIMUTHS = 2  # With angles from this many anchors, a fix knows the room b
 ANGLE_MEMORY_S = 0.1
 RSSI_MEMORY_S = 0.7  # RSSI fades from packet to packet, so it needs the longer mean.
 SLOW_RSSI_INTERVALS = 1.2  # The same for a slow link, in its own intervals.
+MEAN_PACKETS = 8.0  # What a receiver's own mean is worth, however often it is sent.
 
 _LINK = np.dtype(
     [
@@ -57,6 +60,7 @@ _LINK = np.dtype(
         ("cosine", np.float32),
         ("elevation_deg", np.float32),
         ("anchor", np.int32),
+        ("averaged", np.int32),  # whether its RSSI is the receiver's own mean
     ]
 )
 
@@ -73,6 +77,7 @@ class Evidence(NamedTuple):
     reports: np.ndarray  # float32 (links, 3), the faded count of reports behind each mean
     age_s: np.ndarray  # float32 (links, 3), by the link's own clock
     has_interval: np.ndarray  # (tags,) whether any anchor has heard it twice
+    averaged: np.ndarray  # (tags,) whether most of its links are their receivers' own means
 
     @property
     def anchor_count(self) -> np.ndarray:
@@ -176,6 +181,7 @@ def _add(reports: SlottedReports, table: LinkTable) -> int:
                 continue
             _start(table.links[slot, index], reports.anchor[report])
         link = table.links[slot, index]
+        link.averaged = reports.averaged[report]
         _fold(
             link,
             time_s,
@@ -230,6 +236,9 @@ def _fold(
         link.rssi_count = _faded(link.rssi_count, time_s - link.rssi_s, memory_s) + 1
         link.rssi_s = max(link.rssi_s, time_s)
         gain = 1 / link.rssi_count
+        if link.averaged:
+            link.rssi_count = MEAN_PACKETS
+            gain = 1.0
         link.power = (1 - gain) * link.power + gain * math.exp(rssi_dbm / POWER_SCALE_DB)
     if not math.isnan(azimuth_deg):
         link.azimuth_count = _faded(link.azimuth_count, time_s - link.azimuth_s, ANGLE_MEMORY_S) + 1
@@ -286,19 +295,22 @@ def _pace(slots: np.ndarray, time_s: np.ndarray, elapsed_s: np.ndarray, table: L
 
 
 @inner_kernel
-def listening_since_s(table: LinkTable, slot: int, working_since_s: np.ndarray, otherwise_s: float) -> float:
-    """Since when any of the anchors that last heard a tag has worked; or `otherwise_s`, if none has ever heard it."""
+def best_of_last_heard(table: LinkTable, slot: int, times_s: np.ndarray, sign: float, otherwise_s: float) -> float:
+    """Of the times of the anchors that last heard a tag: the latest, or with a negative sign the earliest.
+
+    It is `otherwise_s` if none has ever heard it.
+    """
     if table.holder[slot] != table.turnover[slot] or not table.link_count[slot]:
         return otherwise_s
     newest_s = -math.inf
     for index in range(table.link_count[slot]):
         newest_s = max(newest_s, table.links[slot, index].heard_s)
-    since_s = math.inf
+    best_s = -math.inf
     for index in range(table.link_count[slot]):
         link = table.links[slot, index]
         if link.heard_s >= newest_s - _current_for_s(table.interval_s[slot]):
-            since_s = min(since_s, working_since_s[link.anchor])
-    return since_s
+            best_s = max(best_s, sign * times_s[link.anchor])
+    return sign * best_s
 
 
 @inner_kernel
@@ -324,10 +336,12 @@ def _gather(slots: np.ndarray, time_s: np.ndarray, wanted: np.ndarray, table: Li
     count = np.zeros((most, 3), np.float32)
     age_s = np.empty((most, 3), np.float32)
     has_interval = np.empty(len(slots), np.bool_)
+    averaged = np.empty(len(slots), np.bool_)
     spare = np.empty(1, _LINK)
     at = 0
     for row in range(len(slots)):
         has_interval[row] = not math.isnan(table.slowest_s[slots[row]])
+        mean_count = 0
         if table.link_count[slots[row]] > SORTED_FROM:
             _sort(table.links[slots[row]], table.link_count[slots[row]], spare)
         for index in range(table.link_count[slots[row]]):
@@ -337,6 +351,7 @@ def _gather(slots: np.ndarray, time_s: np.ndarray, wanted: np.ndarray, table: Li
             if time_s[row] - link.heard_s >= current_for_s or not wanted[link.anchor]:
                 continue
             anchor[at] = link.anchor
+            mean_count += link.averaged
             pace = max(interval_s, 1.0)
             age_s[at, RSSI] = (time_s[row] - link.rssi_s) / pace
             age_s[at, AZIMUTH] = (time_s[row] - link.azimuth_s) / pace
@@ -352,4 +367,5 @@ def _gather(slots: np.ndarray, time_s: np.ndarray, wanted: np.ndarray, table: Li
                 count[at, ELEVATION] = link.elevation_count
             at += 1
         starts[row + 1] = at
-    return starts, anchor[:at], measured[:at], count[:at], age_s[:at], has_interval
+        averaged[row] = 2 * mean_count > at - starts[row]
+    return starts, anchor[:at], measured[:at], count[:at], age_s[:at], has_interval, averaged

@@ -18,6 +18,7 @@ from blepos_edge.positioning.methods import geometry
 from blepos_edge.positioning.methods.serving import ServingModel
 from blepos_edge.positioning.moves import Moves
 from blepos_edge.positioning.slots import TagSlots
+from blepos_edge.positioning.tracking.age import allow_for_age, trust_means
 from blepos_edge.positioning.tracking.presence import Presence
 from blepos_edge.positioning.tracking.states import States
 from blepos_edge.positioning.tracking.tracker import Tracker, Tracks
@@ -77,9 +78,9 @@ class Pipeline:
         positions = NO_POSITIONS
         slotted = self._tags.assign(reports)
         self._links.add(slotted)  # with the anchors that are set aside, so that they can show that they agree again
-        usable = self._anchor_health.exclude(slotted)
+        usable = self._history.exclude_overtaken(self._anchor_health.exclude(slotted), now_s)
         if len(usable.slot):
-            positions = self._locate(self._history.add(usable), self._anchor_health.observe)
+            positions = self._locate(now_s, self._history.add(usable), self._anchor_health.observe)
         self._presence.review(now_s, hearing)
         states, events = self._states.changes(now_s)
         return Changes(now_s, positions, states, events)
@@ -111,7 +112,7 @@ class Pipeline:
         reports = make_reports(np.zeros(count), b"", range(count), [[-60, math.nan, math.nan]] * count)
         slotted = SlottedReports.of(reports, spare_slot)
         self._links.add(slotted)
-        self._locate(self._history.add(slotted), self._anchor_health.warm_up)
+        self._locate(0.0, self._history.add(slotted), self._anchor_health.warm_up)
         self._history.forget(spare_slot)
         self._presence.warm_up()
         self._states.warm_up()
@@ -120,7 +121,9 @@ class Pipeline:
         if self._model:
             self._model.network.close()
 
-    def _locate(self, window: Window, observe: Callable[[Window, Whereabouts, Tracks], None]) -> Positions:
+    def _locate(
+        self, now_s: float, window: Window, observe: Callable[[Window, Whereabouts, Tracks], None]
+    ) -> Positions:
         window = self._links.paced(window)
         evidence = self._links.evidence(window.slots, window.time_s, self._anchor_health.trusted)
         believed = self._beliefs.update(window, evidence)
@@ -128,9 +131,11 @@ class Pipeline:
         window, doubt_m2 = self._moves.notice(window, fixes)
         methods = self._apply_model(window, believed, fixes, sharp)
         fixes[:, COVARIANCE] += doubt_m2
+        trust_means(fixes, evidence.averaged)
         tracks = self._tracker.update(window, fixes, believed, sharp)
         zones = self._zones.update(window, tracks, believed, sharp)
         observe(window, believed, tracks)
+        tracks = allow_for_age(tracks, now_s, window, evidence.averaged, self._tags.max_speed_m_s)
         return Positions(
             tag=[self._tags.names[slot] for slot in window.slots.tolist()],
             time_s=window.time_s,

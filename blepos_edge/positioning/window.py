@@ -14,6 +14,8 @@ RECENT_S = 2.5  # How long a measurement counts as current: two reports of a 1 H
 # follows the unfaded level, where a mean of decibels would follow the fades.
 POWER_SCALE_DB = 5.0
 
+OVERTAKEN_S = 0.5  # A report that is this much older than its tag's last position makes no new one.
+
 
 @formula
 def power_to_dbm(power: Any) -> Any:
@@ -27,10 +29,11 @@ class SlottedReports(NamedTuple):
     time_s: np.ndarray
     anchor: np.ndarray
     measured: np.ndarray
+    averaged: np.ndarray
 
     @classmethod
     def of(cls, reports: Reports, slot: np.ndarray) -> "SlottedReports":
-        return cls(slot, reports.time_s, reports.anchor, reports.measured)
+        return cls(slot, reports.time_s, reports.anchor, reports.measured, reports.averaged)
 
     def take(self, rows: Any) -> "SlottedReports":
         """The reports chosen by a slice, a mask or indices."""
@@ -59,6 +62,12 @@ class History:
         """Take in one window's reports. Every tag's clock is the real one here."""
         rows, slots, time_s, elapsed_s = _summarise(reports.slot, reports.time_s, self.heard_s, self._row_of)
         return Window(reports, rows, slots, time_s, elapsed_s, pace=np.ones(len(slots)))
+
+    def exclude_overtaken(self, reports: SlottedReports, now_s: float) -> SlottedReports:
+        """The reports without those that came so late that their tags have been heard well after them."""
+        if not len(reports.slot) or reports.time_s[0] > now_s - OVERTAKEN_S:
+            return reports
+        return reports.take(reports.time_s > self.heard_s[reports.slot] - OVERTAKEN_S)
 
     def forget(self, slots: np.ndarray) -> None:
         """Have the next reports in these slots count as a new tag's."""

@@ -13,10 +13,11 @@ from typing import Dict, List, Sequence, Set, Tuple, Type
 import numpy as np
 
 from blepos_edge.site import Receiver
-from blepos_edge.sources.protocols.silabs import Settings
 
 
 class Board(abc.ABC):
+    baud = 0  # as it ships; 0 if it has no serial line
+
     def __init__(self, receiver: Receiver, serial_number: int) -> None:
         self.receiver, self.serial_number = receiver, serial_number
         self.scanning = True
@@ -39,6 +40,8 @@ class Board(abc.ABC):
 
 
 class UbloxBoard(Board):
+    baud = 115200
+
     def frame(self, time_s: float, tag_id: str, measured: Sequence[float]) -> bytes:
         rssi, azimuth, elevation = (0 if math.isnan(value) else round(value) for value in measured)
         clock_ms, board_id = (
@@ -56,6 +59,8 @@ class UbloxBoard(Board):
 
 
 class TextBoard(Board):
+    baud = 115200
+
     def frame(self, time_s: float, tag_id: str, measured: Sequence[float]) -> bytes:
         cells = ["" if math.isnan(value) else f"{value:.1f}" for value in measured]
         return ",".join([tag_id, *(cells if any(cells[1:]) else cells[:1])]).encode() + b"\n"
@@ -81,6 +86,7 @@ def _rssi_byte(measured: Sequence[float]) -> bytes:
 class CommandedBoard(Board):
     """A board with binary commands, each with a four-byte header."""
 
+    baud = 115200
     length_at: int  # where the header has the length of the rest
 
     def __init__(self, receiver: Receiver, serial_number: int) -> None:
@@ -117,9 +123,11 @@ class CommandedBoard(Board):
 
 
 class HciBoard(CommandedBoard):
-    """Every second one knows only legacy scanning."""
+    """Every second one knows only legacy scanning. None has a public address, and only every fourth the Coded PHY."""
 
+    baud = 1_000_000
     length_at = 3
+    _own_address_type = 0
 
     @property
     def extended(self) -> bool:
@@ -139,10 +147,16 @@ class HciBoard(CommandedBoard):
     def obey(self, command: bytes) -> bytes:
         opcode = command[1] | command[2] << 8
         set_up, enable = (0x2041, 0x2042) if self.extended else (0x200B, 0x200C)
-        if opcode not in (0x0C03, 0x0C01, 0x2001, set_up, enable):
+        if opcode not in (0x0C03, 0x0C01, 0x2001, 0x2005, set_up, enable):
             return b"\x04\x0f\x04\x01\x01" + command[1:3]
         if opcode == set_up and self.scanning:
             return self.answer(command, 0x0C)
+        if opcode == 0x2041 and command[6] != 1 and (self.serial_number % 4 or len(command) != 17):
+            return self.answer(command, 0x11)
+        if opcode == set_up:
+            self._own_address_type = command[4 if self.extended else 9]
+        if opcode == enable and not (self.has_heard("01 05 20") and self._own_address_type == 1):
+            return self.answer(command, 0x12)
         if opcode == 0x0C03:
             self.reboot()
         if opcode == enable:  # with its events masked or its duplicate filter on, it would report next to nothing
@@ -198,10 +212,13 @@ class SilabsBoard(CommandedBoard):
     def __init__(self, receiver: Receiver, serial_number: int) -> None:
         super().__init__(receiver, serial_number)
         self.api = 7
-        self._settings = Settings.of(receiver)
+        self.sync_limit = 8
+        self._proprietary = receiver.options.get("cte") != "connectionless"
+        self._spacing_mm = receiver.options.get("spacing_mm", 36.0)
+        self._synced: Set[bytes] = set()
+        dual_feed = receiver.options.get("board") != "BRD4185A"
         self._rng = np.random.default_rng(serial_number)
-        self._pattern = self.PATTERNS[self._settings.board]
-        dual_feed = self._settings.board == "BRD4191A"
+        self._pattern = self.PATTERNS["BRD4191A" if dual_feed else "BRD4185A"]
         self._tags: List[str] = []  # a tag's place here is its sync handle
         self._sampled: Set[bytes] = set()
         self._patch_of_sample = np.full(len(self.SAMPLE_TIMES_US), 5 if dual_feed else 0)
@@ -212,7 +229,7 @@ class SilabsBoard(CommandedBoard):
         channel = int(time_s * 1000) % 37
         azimuth, elevation = np.radians(np.nan_to_num(measured[1:]))
         wavelength_mm = 299_792.458 / self.DATA_CHANNELS_MHZ[channel]
-        step = 2 * np.pi * self._settings.spacing_mm / wavelength_mm * np.cos(elevation)
+        step = 2 * np.pi * self._spacing_mm / wavelength_mm * np.cos(elevation)
         row, column = np.divmod(self._patch_of_sample, 4)
         phase = (
             step * (row * np.sin(azimuth) - column * np.cos(azimuth))
@@ -225,19 +242,20 @@ class SilabsBoard(CommandedBoard):
             + b"\x00\x00\x01\x00\x00\xa4"
             + (90 * iq).round().astype(np.int8).tobytes()
         )
-        if self._settings.cte == "proprietary":
+        if self._proprietary:
             return self._event("45 03", b"\0\0" + advertise(tag_id)[0] + b"\x00\x01" + tail)
         if tag_id not in self._tags:
             self._tags.append(tag_id)
         return self._event("45 01", struct.pack("<HH", 0, self._tags.index(tag_id)) + tail)
 
     def emit(self, frames: List[bytes]) -> bytes:
-        if self._settings.cte == "proprietary":
+        if self._proprietary:
             return super().emit(frames * self.has_heard(self._switching("45 07", "")))
         return super().emit([frame if frame[6:8] in self._sampled else self._offer(frame[6:8]) for frame in frames])
 
     def reboot(self) -> bytes:
         self._sampled = set()
+        self._synced = set()
         return super().reboot() + self._event("01 00", struct.pack("<H", self.api) + bytes(16))
 
     def answer(self, command: bytes, status: int) -> bytes:
@@ -253,15 +271,19 @@ class SilabsBoard(CommandedBoard):
                 self.has_heard("20 05 05 06") if self.api >= 4 else self.has_heard("20 05 05 01", "20 02 05 02")
             )
             return self.answer(command, 2 if was_scanning else 0)
-        if key == ("5001" if self.api >= 6 else "4200"):
+        if key == ("5001" if self.api >= 7 else "4200"):
             handle = struct.pack("<H", [advertise(tag_id)[0] for tag_id in self._tags].index(command[4:10]))
+            if len(self._synced - {handle}) >= self.sync_limit:
+                return b"\x20\x04" + command[2:4] + b"\x1a\0\0\0"
+            self._synced.add(handle)
             opened = self._event(
-                "53 00" if self.api >= 6 else "42 00", handle + command[11:12] + command[4:11] + bytes(6)
+                "53 00" if self.api >= 7 else "42 00", handle + command[11:12] + command[4:11] + bytes(6)
             )
             return b"\x20\x04" + command[2:4] + b"\0\0" + handle + opened
         if command == bytes.fromhex(self._switching("45 03", command[4:6].hex())):
             self._sampled.add(command[4:6])
-        known = ("ff01", "4507", "4503") + (("0506",) if self.api >= 4 else ("0501", "0502"))
+        known: Tuple[str, ...] = ("ff01", "4507", "4503", "5000" if self.api >= 7 else "4202")
+        known += ("0506",) if self.api >= 4 else ("0501", "0502")
         return self.answer(command, 0 if key in known else 0x0F)
 
     def _switching(self, key: str, handle: str) -> str:
@@ -271,9 +293,12 @@ class SilabsBoard(CommandedBoard):
     def _offer(self, handle: bytes) -> bytes:
         address, data = advertise(self._tags[int.from_bytes(handle, "little")])
         data += b"\x03\x03\x4a\x18"
-        return self._event(
-            "05 02", b"\0" + address + b"\x01\xff\xc4" + bytes(8) + b"\x03" + bytes(7) + bytes([len(data)]) + data
-        )
+        interval = b"\x50\0"  # 100 ms
+        if self.api < 7:
+            fields = b"\x83" + address + b"\x01\xff\x01\x01\x03\x7f\xc4\x0d" + interval
+        else:
+            fields = b"\0" + address + b"\x01\xff\xc4" + bytes(8) + b"\x03\x01\x01\x7f" + interval + bytes(2)
+        return self._event("05 02" if self.api >= 7 else "05 01", fields + bytes([len(data)]) + data)
 
     def _event(self, key: str, payload: bytes) -> bytes:
         return b"\xa0" + bytes([len(payload)]) + bytes.fromhex(key) + payload

@@ -71,6 +71,11 @@ class Receiver(NamedTuple):
     use: Optional[str] = None  # "angles" or "rssi", to take only that from it
     options: Mapping[str, Any] = {}  # the keys that its protocol declares, as far as they were given
 
+    @property
+    def place(self) -> str:
+        """Where its reports come from, for people to read."""
+        return self.port or f"{self.protocol} node {self.options.get('node')}"
+
 
 class Floor(NamedTuple):
     outline_m: np.ndarray  # (corners, 2)

@@ -34,7 +34,7 @@ def _address_bytes(pattern: str) -> Optional[List[str]]:
 
 def canonical_pattern(text: str) -> str:
     """Raises ValueError for a pattern that can match no tag, or that is ambiguous."""
-    pattern = re.sub(r"^ibeacon:", "", text.strip().lower())
+    pattern = re.sub(r"^(ibeacon|altbeacon):", "", text.strip().lower())
     if _WHOLE_ADDRESS_FIRST.fullmatch(pattern):
         return re.sub(r"[-_:. ]", "", pattern)
     uuid = _UUID_FIRST.match(pattern)

@@ -3,7 +3,7 @@
 import re
 from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence
 
-from blepos_edge.data.reports import canonical_id
+from blepos_edge.data.reports import listed_id
 from blepos_edge.site.patterns import to_regex
 
 
@@ -23,9 +23,9 @@ class TagList:
     def __init__(self, tags: Sequence[Tag]) -> None:
         self._tags = tuple(tags)
         self.by_id = {tag.id.encode(): tag for tag in tags if "*" not in tag.id}
-        self._by_pattern = [tag for tag in tags if "*" in tag.id]
-        choices = [f"(?P<entry{index}>{to_regex(tag.id)})" for index, tag in enumerate(self._by_pattern)]
-        self._match = re.compile("|".join(choices).encode() or b"(?!)", re.IGNORECASE).match
+        self.patterns = [tag for tag in tags if "*" in tag.id]
+        choices = [f"(?P<entry{index}>{to_regex(tag.id)})" for index, tag in enumerate(self.patterns)]
+        self._match = re.compile(f"(?=.)(?:{'|'.join(choices) or '(?!)'})".encode(), re.IGNORECASE).match
 
     def __len__(self) -> int:
         return len(self._tags)
@@ -37,7 +37,7 @@ class TagList:
         if tag_id in self.by_id:
             return self.by_id[tag_id]
         match = self._match(tag_id)
-        return self._by_pattern[int(str(match.lastgroup)[len("entry") :])] if match else None
+        return self.patterns[int(str(match.lastgroup)[len("entry") :])] if match else None
 
     @property
     def labels(self) -> Dict[str, str]:
@@ -48,7 +48,7 @@ class TagList:
         """The id of the listed tag that a user calls this."""
         named = [tag.id for tag in self._tags if tag.name == name_or_id]
         try:
-            tag_id = (named[0] if named else canonical_id(name_or_id)).encode()
+            tag_id = (named[0] if named else listed_id(name_or_id)).encode()
         except ValueError:
             return None
         return tag_id if self.find(tag_id) else None

@@ -6,7 +6,7 @@ from typing import Any, Callable, Dict, Tuple
 
 import numpy as np
 
-from blepos_edge.data.reports import canonical_id
+from blepos_edge.data.reports import listed_id
 from blepos_edge.site.outline import area_m2
 from blepos_edge.site.patterns import canonical_pattern
 
@@ -85,8 +85,10 @@ file_name = text(r"[^\x00-\x1f]+", "a file's name")
 
 
 def tag_id(value: Any) -> str:
+    if label(value).strip().lower().startswith("irk:"):
+        raise Invalid('a key is a secret, and an id is published. Write an id such as "phone", and irk = "<the key>".')
     try:
-        return canonical_pattern(value) if "*" in label(value) else canonical_id(value)
+        return canonical_pattern(value) if "*" in value else listed_id(value)
     except ValueError as error:
         raise Invalid(f'{error}, found "{value}".\n  For example "CC:F9:57:97:00:01" or "CC:F9:*".') from error
 
@@ -157,3 +159,6 @@ def corners(value: Any) -> np.ndarray:
 
 
 topic = text(r"[\w.-]{1,64}(/[\w.-]{1,64}){0,7}", "levels of letters, digits, _, . and -, joined by /")
+topic_filter = text(
+    r"(?=.{1,200}$)((\+|[^+#/\x00-\x1f]*)/)*(\+|#|[^+#/\x00-\x1f]*)", "an MQTT topic, with + and # only as whole levels"
+)

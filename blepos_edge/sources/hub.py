@@ -5,15 +5,15 @@ from typing import Any, Dict, List, Type
 
 import numpy as np
 
-from blepos_edge.data.health import STARTING, WORKING, Drops, Finding, ReceiverHealth
+from blepos_edge.data.health import WORKING, Drops, Finding, ReceiverHealth
 from blepos_edge.data.reports import Hearing, Reports, join_reports
-from blepos_edge.site import Site
+from blepos_edge.site import Site, Tag, TagList
 from blepos_edge.sources.gate import Gate
-from blepos_edge.sources.listener import Listener
+from blepos_edge.sources.identity import Identities
+from blepos_edge.sources.listener import MAX_AGE_S, STALE, Listener
 from blepos_edge.sources.protocols.registry import PROTOCOLS
 from blepos_edge.sources.source import Source
 
-MAX_AGE_S = 0.4  # an older report could not be in a position within 500 ms
 START_PAUSE_S = 0.006  # between looks at boards that are starting
 
 
@@ -25,17 +25,23 @@ class Hub:
     """
 
     def __init__(self, site: Site, max_age_s: float = MAX_AGE_S, curious: bool = False) -> None:
-        self.listeners = [Listener(receiver, site, curious) for receiver in site.receivers]
+        tags = Identities(site.tags)
+        beacons = Identities(TagList([Tag(each.beacon) for each in site.anchors if each.beacon] + [Tag("*")] * curious))
+        self.listeners: List[Listener] = []
         served: Dict[Type[Source], List[Listener]] = {}
-        for listener in self.listeners:
-            served.setdefault(PROTOCOLS[listener.receiver.protocol].source, []).append(listener)
-        self._sources = {kind(listeners, PROTOCOLS): listeners for kind, listeners in served.items()}
-        self._max_age_s = max_age_s
+        for receiver in site.receivers:
+            protocol = PROTOCOLS[receiver.protocol]
+            listener = Listener(receiver, site, beacons if receiver.tag else tags, protocol.batch_s, max_age_s, curious)
+            self.listeners.append(listener)
+            served.setdefault(protocol.source_of(receiver), []).append(listener)
+        self._sources = {kind(site, listeners, PROTOCOLS): listeners for kind, listeners in served.items()}
         self._gate = Gate(site)
         self._stale_count = 0
         self._site = site
         self._known_states: List[str] = []  # those that `_hearing` was made from
         self._hearing = Hearing(np.zeros(len(site.anchors), bool))
+        self._working: List[Listener] = []  # of those at anchors
+        self._always_s = np.array([np.inf if anchor.beacon else -np.inf for anchor in site.anchors])
 
     def __enter__(self) -> "Hub":
         for source in self._sources:
@@ -47,37 +53,39 @@ class Hub:
             source.close()
 
     def collect(self) -> Reports:
-        """The reports that have arrived since the last call, oldest first, stamped from the monotonic clock."""
+        """The reports that have arrived since the last call, oldest first, stamped from the monotonic clock.
+
+        Those of a link that lags may be older than some of the last call's.
+        """
         reports = join_reports([source.collect() for source in self._sources])
         if not reports.size:
             return reports
-        fresh = reports.time_s > time.monotonic() - self._max_age_s
+        fresh = reports.time_s != STALE
         self._stale_count += reports.size - int(np.count_nonzero(fresh))
         kept = np.flatnonzero(self._gate.admit(reports) & fresh)
-        return reports.take(kept[np.argsort(reports.time_s[kept], kind="stable")])
+        reports = reports.take(kept[np.argsort(reports.time_s[kept], kind="stable")])
+        self._watch_quiet_receivers(reports)
+        return reports
 
     def wait_for_boards(self, limit_s: float) -> None:
         """Discard reports until the boards that need it have been started, or have failed to start."""
         give_up_s = time.monotonic() + limit_s
         self.collect()
-        while time.monotonic() < give_up_s and STARTING in self._states():
+        while time.monotonic() < give_up_s and any(source.is_starting() for source in self._sources):
             time.sleep(START_PAUSE_S)
             self.collect()
 
     @property
     def hearing(self) -> Hearing:
         """An anchor can give reports if one of its receivers works, or one that can hear its beacon."""
-        states = self._states()
+        states = [state for source in self._sources for state in source.states()]
         if states != self._known_states:
-            receivers = [listener.receiver for listeners in self._sources.values() for listener in listeners]
-            working = [receiver for receiver, state in zip(receivers, states) if state in WORKING]
-            anchor_ids = {receiver.anchor for receiver in working}
-            riders = {receiver.tag for receiver in working if receiver.tag}
-            anchors = [each.id in anchor_ids or bool(riders and each.beacon) for each in self._site.anchors]
-            deaf_tags = {receiver.tag.encode() for receiver in receivers if receiver.tag and receiver.tag not in riders}
             self._known_states = states
-            self._hearing = Hearing(np.array(anchors), sorted(deaf_tags))
-        return self._hearing
+            self._follow_states()
+        alive_s = self._always_s.copy()
+        for listener in self._working:
+            alive_s[listener.anchor] = max(alive_s[listener.anchor], listener.alive_s)
+        return self._hearing._replace(alive_s=alive_s)
 
     @property
     def read_gap_s(self) -> float:
@@ -102,5 +110,19 @@ class Hub:
     def examine(self) -> List[Finding]:
         return [finding for source in self._sources for finding in source.examine()]
 
-    def _states(self) -> List[str]:
-        return [state for source in self._sources for state in source.states()]
+    def _follow_states(self) -> None:
+        listeners = [listener for own in self._sources.values() for listener in own]
+        working = [listener for listener, state in zip(listeners, self._known_states) if state in WORKING]
+        anchor_ids = {listener.receiver.anchor for listener in working}
+        riders = {listener.receiver.tag for listener in working if listener.receiver.tag}
+        anchors = [each.id in anchor_ids or bool(riders and each.beacon) for each in self._site.anchors]
+        deaf_tags = {each.tag.encode() for each in self._site.receivers if each.tag and each.tag not in riders}
+        self._hearing = Hearing(np.array(anchors), sorted(deaf_tags))
+        self._working = [listener for listener in working if listener.receiver.anchor]
+
+    def _watch_quiet_receivers(self, reports: Reports) -> None:
+        now_s = time.monotonic()
+        quiet = [each.expectation for each in self.listeners if now_s >= each.expectation.watch_from_s]
+        heard = set(reports.tag.tolist()) if quiet else set()
+        for expectation in quiet:
+            expectation.follow(heard, now_s)

@@ -3,8 +3,9 @@
 import abc
 from typing import Any, List, Mapping, NamedTuple, Sequence, Tuple, Type
 
-from blepos_edge.data.health import Drops, Finding, ReceiverHealth
+from blepos_edge.data.health import STARTING, Drops, Finding, ReceiverHealth
 from blepos_edge.data.reports import Reports
+from blepos_edge.site import Receiver, Site
 from blepos_edge.site.values import Keys
 from blepos_edge.sources.listener import Listener
 
@@ -20,6 +21,16 @@ class Protocol(NamedTuple):
     usb_vendors: Tuple[int, ...] = ()  # by which `doctor` guesses a port's protocol
     gives_any_id: bool = False  # whether a sender's id can be any text, and not only an address or a beacon's id
     decoder: Any = None  # whatever its source needs to read it
+    other_sources: Mapping[str, Type["Source"]] = {}  # for ports that begin with these words
+    gives_rssi: bool = True
+    may_average: bool = False  # whether an RSSI can be the receiver's own mean
+    batch_s: float = 0.0  # for how long a receiver gathers reports before it sends them, as it ships
+    advice: str = ""  # for `doctor`: what users of these receivers most often overlook
+
+    def source_of(self, receiver: Receiver) -> Type["Source"]:
+        return next(
+            (kind for start, kind in self.other_sources.items() if receiver.port.startswith(start)), self.source
+        )
 
 
 class Source(abc.ABC):
@@ -31,7 +42,7 @@ class Source(abc.ABC):
     read_gap_s = 0.0  # the longest that input lay unread, in the time that the last `collect` covered
 
     @abc.abstractmethod
-    def __init__(self, listeners: Sequence[Listener], protocols: Mapping[str, Protocol]) -> None:
+    def __init__(self, site: Site, listeners: Sequence[Listener], protocols: Mapping[str, Protocol]) -> None:
         """Compile what needs compiling. Raises UserError for what no retry would mend."""
 
     @abc.abstractmethod
@@ -44,11 +55,15 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def collect(self) -> Reports:
-        """The reports since the last call, in any order, each stamped with its arrival on the monotonic clock."""
+        """The reports since the last call, in any order, as their listeners have made them."""
 
     @abc.abstractmethod
     def states(self) -> List[str]:
         """Each receiver's state as of the last `collect`. It is asked for every window."""
+
+    def is_starting(self) -> bool:
+        """Whether a command should wait a moment more before it listens."""
+        return STARTING in self.states()
 
     @abc.abstractmethod
     def health(self) -> List[ReceiverHealth]:

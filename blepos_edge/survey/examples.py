@@ -65,6 +65,7 @@ def _side_by_side(parts: Sequence[Recording]) -> Tuple[SlottedReports, np.ndarra
         time_s=np.concatenate([part.reports.time_s - part.reports.time_s[:1] for part in parts]),
         anchor=np.concatenate([part.reports.anchor for part in parts]),
         measured=np.concatenate([part.reports.measured for part in parts]),
+        averaged=np.concatenate([part.reports.averaged for part in parts]),
     )
     order = np.argsort(reports.time_s, kind="stable")
     truth_m = np.concatenate([part.truth_m for part in parts])

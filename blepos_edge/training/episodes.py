@@ -162,7 +162,8 @@ class Episodes:
             field_error, nugget_error = map_errors.advance(step_s, speeds_m_s)
             measured += offsets + error_scale * (radio_map.sd[cells] * field_error + radio_map.nugget * nugget_error)
             measured[measured[..., RSSI] < self._faintest_dbm] = np.nan
-            reports = SlottedReports(slots, time_s[slots], anchor.astype(np.int32), measured.reshape(-1, 3))
+            averaged = np.zeros(len(slots), bool)
+            reports = SlottedReports(slots, time_s[slots], anchor.astype(np.int32), measured.reshape(-1, 3), averaged)
             yield Step(reports, truth_m, moving=speeds_m_s > MOVING_M_S)
 
     def _offsets(self, count: int) -> np.ndarray:

@@ -7,6 +7,8 @@ It is a grid Bayes filter. About once a second, for the cell c, the power b and 
 Errors persist while a tag stays, so a second's evidence counts for less than one look. They also add up without end, so
 the priors that must withstand them are applied each time too: that the power is near the tag's usual one, and that
 the tag is inside. Every few seconds a trace of belief is scattered round the loudest anchor, in case the tag was lost.
+
+Receivers' own means already hold all that was heard lately. A belief that rests on them is made afresh each time.
 """
 
 import math
@@ -44,6 +46,7 @@ LOOKS_PER_S = 0.5
 MAPPED_LOOKS_PER_S = 0.6  # with a shadowing map, which has taken out much of what persists
 SHARP_LOOKS_PER_S = 1.0  # with angles
 LONGEST_LOOK_S = 1.5
+MEAN_LOOKS = 1.0  # What the receivers' own means are worth.
 JUMP_SHARE = 1e-6  # The trace that a search scatters.
 SLOW_JUMP_SHARE, SLOW_PACE = 0.003, 9.0  # The same for a tag with time to have been carried anywhere.
 RESTART_JUMP_SHARE = 0.02  # And for one that nobody listened to.
@@ -298,19 +301,20 @@ def _update(
     for row in rows:
         slot = slots[row]
         state = tags.states[slot]
-        count = state.cell_count
-        is_new = count == 0
+        is_new = state.cell_count == 0
         elapsed_s = 1.0 if is_new else state.waited_s
+        afresh = is_new or evidence.averaged[row]
+        count = 0 if afresh else state.cell_count
         state.waited_s = 0.0
         beams.load(beam, tags.cells[slot], tags.belief[slot], count)
 
-        if not is_new:
+        if not afresh:
             steps = min(elapsed_s * (tags.max_speed_m_s[slot] / WALKER_M_S) ** 2, MOST_STEPS)
             step_count = max(int(steps + 0.7), 1)
             for _ in range(step_count):
                 count = beams.move(beam, count, motion, min(steps / step_count, 1.0))
         state.search_in_s -= elapsed_s * state.pace
-        searching = is_new or state.search_in_s <= 0
+        searching = afresh or state.search_in_s <= 0
         if searching:
             state.search_in_s = SEARCH_EVERY_S * (0.5 + slot % 8 / 8 if is_new else 1.0)  # so that tags take turns
             jump_share = JUMP_SHARE + SLOW_JUMP_SHARE * min(elapsed_s, 1.0) * min((state.pace - 1) / SLOW_PACE, 1.0)
@@ -332,7 +336,7 @@ def _update(
         for column in range(count):
             cell_bits[column] = -outside_bits if beam.cells[column] >= cells.inside_count else 0.0
         looks_per_s = SHARP_LOOKS_PER_S if sharp else MAPPED_LOOKS_PER_S if len(cells.shadows_db) else LOOKS_PER_S
-        looks = looks_per_s * min(elapsed_s, LONGEST_LOOK_S)
+        looks = MEAN_LOOKS if evidence.averaged[row] else looks_per_s * min(elapsed_s, LONGEST_LOOK_S)
         beams.believe(beam, count, power_bits, cell_bits, looks)
 
         odds = 1.0 if is_new and (state.settled or state.usual_seen_s < UPDATE_EVERY_S) else CHANGE_ODDS

@@ -9,8 +9,11 @@ from blepos_edge.data.reports import Reports
 _DROPS = {
     "bad_bytes": "bytes that were part of no valid frame",
     "shed_bytes": "bytes that came faster than they could be decoded",
+    "malformed_messages": "messages that could not be read",
+    "oversized_messages": "messages that were too large",
+    "shed_messages": "messages that came faster than they could be decoded",
     "swapped_reports": "reports from a board on the wrong port",
-    "stale_reports": "reports of unknown age, from a port that had just opened or a freeze of the program",
+    "stale_reports": "reports too old, from a port that had just opened, a lagging link or a freeze of the program",
     "impossible_reports": "impossible measurements",
     "poor_packets": "packets' angles, which fitted no direction",
 }
@@ -24,7 +27,7 @@ class Loss(NamedTuple):
 def losses_of(drops: Drops) -> List[Loss]:
     """Of the drops between the receivers and the gate."""
     counts = drops._asdict()
-    return [Loss(f"{counts[kind]} {text}", kind == "shed_bytes") for kind, text in _DROPS.items() if counts[kind]]
+    return [Loss(f"{counts[kind]} {text}", kind.startswith("shed_")) for kind, text in _DROPS.items() if counts[kind]]
 
 
 class Intake(abc.ABC):

@@ -11,7 +11,7 @@ from blepos_edge.data.reports import Reports
 from blepos_edge.site import Site
 from blepos_edge.sources.hub import Hub
 from blepos_edge.sources.intake.intake import Intake, Loss, losses_of
-from blepos_edge.sources.serial.port import HELD
+from blepos_edge.sources.serial.opening import HELD
 
 START_LIMIT_S = 4.0  # for the boards' start-up sequences
 

@@ -18,6 +18,7 @@ from blepos_edge.sources.gate import Gate
 from blepos_edge.sources.intake.clock import RemoteClock
 from blepos_edge.sources.intake.inbox import Inbox
 from blepos_edge.sources.intake.intake import Intake, Loss, losses_of
+from blepos_edge.sources.listener import MAX_AGE_S
 
 log = logging.getLogger(__name__)
 
@@ -155,7 +156,9 @@ class ServiceIntake(Intake):
         """On our clock, with our site's anchors, and through our gate."""
         indices = np.array([self._index_of_anchor.get(each, NOWHERE) for each in batch.anchor_ids], np.int32)
         anchor = indices[batch.reports.anchor]
-        time_s = np.maximum(batch.reports.time_s + self._clock.offset_s, self._newest_s)  # the offset can fall
+        time_s = batch.reports.time_s + self._clock.offset_s
+        prompt = batch.reports.time_s > batch.clock_s - MAX_AGE_S
+        time_s[prompt] = np.maximum(time_s[prompt], self._newest_s)  # the offset can fall
         self._newest_s = time_s.max(initial=self._newest_s)
         self._counts[FOREIGN] += int(np.count_nonzero(anchor == NOWHERE))
         reports = batch.reports._replace(time_s=time_s, anchor=anchor).take(anchor != NOWHERE)

@@ -4,8 +4,9 @@ import collections
 import struct
 from typing import List, NamedTuple, Optional, Tuple
 
-from blepos_edge.site import Receiver, TagList
-from blepos_edge.sources.identity import identify
+from blepos_edge.site import Receiver
+from blepos_edge.site.values import flag
+from blepos_edge.sources.identity import Identities, address_id
 from blepos_edge.sources.serial.decoder import Row
 from blepos_edge.sources.serial.framed import (
     NOT_A_FRAME,
@@ -58,12 +59,27 @@ EVENT_MASKS = (
     command("send LE events", 0x0C01, "00 80 00 00 00 00 00 20"),
     command("send advertising reports", 0x2001, "02 10 00 00 00 00 00 00"),
 )
-# Each pair sets a passive scan of 60 ms in every 60 ms, and then starts it with the duplicate filter off.
-EXTENDED_SCAN = (
-    command("set up a scan", 0x2041, "00 00 01 00 60 00 60 00"),
-    command("scan", 0x2042, "01 00 00 00 00 00"),
-)
-LEGACY_SCAN = command("set up a scan", 0x200B, "00 60 00 60 00 00 00"), command("scan", 0x200C, "01 00")
+# A chip with no public address refuses to scan without a random one. A passive scan never sends it.
+SET_ADDRESS = command("take an address", 0x2005, "01 00 00 E5 B1 C0")
+PUBLIC, RANDOM = "00", "01"  # types of its own address
+UNKNOWN_COMMAND = 0x01  # a status
+
+
+class Scan(NamedTuple):
+    """A passive scan with the duplicate filter off. `parameters` has {} for the type of the scanner's own address."""
+
+    set_up_opcode: int
+    parameters: str
+    start: Request
+
+    def set_up(self, address_type: str) -> Request:
+        return command("set up a scan", self.set_up_opcode, self.parameters.format(address_type))
+
+
+_START_EXTENDED = command("scan", 0x2042, "01 00 00 00 00 00")
+CODED_SCAN = Scan(0x2041, "{} 00 05  00 90 00 60 00  00 90 00 30 00", _START_EXTENDED)  # 60 ms on 1M, and 30 ms coded
+EXTENDED_SCAN = Scan(0x2041, "{} 00 01  00 60 00 60 00", _START_EXTENDED)  # 60 ms in every 60 ms, as is the next
+LEGACY_SCAN = Scan(0x200B, "00 60 00 60 00 {} 00", command("scan", 0x200C, "01 00"))
 
 
 class H4Decoder(FramedDecoder):
@@ -71,8 +87,8 @@ class H4Decoder(FramedDecoder):
 
     event_codes: Tuple[int, ...]
 
-    def __init__(self, receiver: Receiver, wanted: TagList) -> None:
-        super().__init__(receiver, wanted)
+    def __init__(self, receiver: Receiver, identities: Identities) -> None:
+        super().__init__(receiver, identities)
         self._unfinished: "collections.OrderedDict[Tuple[bytes, int], bytes]" = collections.OrderedDict()
 
     def frame_size(self, buffer: bytes, at: int) -> int:
@@ -90,7 +106,7 @@ class H4Decoder(FramedDecoder):
             if len(self._unfinished) > MAX_UNFINISHED:
                 self.bad_byte_count += len(self._unfinished.popitem(last=False)[1])
         elif address_type != ANONYMOUS:
-            rows.append((end, identify(address, data, self.wanted), rssi_alone(rssi)))
+            rows.append((end, self.identities.of_advertisement(address_id(address), data), rssi_alone(rssi)))
 
 
 class HciDecoder(H4Decoder):
@@ -98,19 +114,43 @@ class HciDecoder(H4Decoder):
     flow_control = True
     event_codes = (COMMAND_COMPLETE, COMMAND_STATUS, HARDWARE_ERROR, LE_EVENT)
 
+    def __init__(self, receiver: Receiver, identities: Identities) -> None:
+        super().__init__(receiver, identities)
+        self._extended_scans = [CODED_SCAN] * receiver.options.get("coded_phy", True) + [EXTENDED_SCAN]
+        self._scan = LEGACY_SCAN
+        self._address_type = PUBLIC
+        self._admits_scanning = True  # whether it refuses the probe while it scans, as it should
+
     def start_up(self) -> Conversation:
-        """Extended scanning if the controller has it. The two kinds must not be mixed between resets."""
-        for self._scan in (EXTENDED_SCAN, LEGACY_SCAN):
-            for request in (RESET, *EVENT_MASKS):
-                yield from insist(request)
-            if self._scan is LEGACY_SCAN:
-                yield from insist(self._scan[0])
-            elif (yield self._scan[0]) == 0:
+        """The best scan that the controller takes. Extended and legacy commands must not be mixed between resets."""
+        yield from self._prepare()
+        for scan in self._extended_scans:
+            self._scan = scan
+            status = yield self._scan.set_up(self._address_type)
+            if status in (0, UNKNOWN_COMMAND):
                 break
-        yield from insist(self._scan[1])
+        if status:
+            self._scan = LEGACY_SCAN
+            yield from self._prepare()
+            yield from insist(self._scan.set_up(self._address_type))
+        yield from insist(self._scan.start)
+        self._admits_scanning = (yield self.probe()) != 0
 
     def probe(self) -> Request:
-        return self._scan[0]._replace(name="confirm that it scans")
+        return self._scan.set_up(self._address_type)._replace(name="confirm that it scans")
+
+    def confirm_scan(self) -> Conversation:
+        """A controller that grants the probe in any case is set up again, which does no harm if it was scanning."""
+        if self._admits_scanning:
+            yield from super().confirm_scan()
+        else:
+            for request in (*EVENT_MASKS, SET_ADDRESS, self.probe(), self._scan.start):
+                _ = yield request
+
+    def _prepare(self) -> Conversation:
+        for request in (RESET, *EVENT_MASKS):
+            yield from insist(request)
+        self._address_type = PUBLIC if (yield SET_ADDRESS) else RANDOM
 
     def take_frame(self, frame: bytes, end: int, rows: List[Row]) -> bool:
         code, size = frame[1], len(frame)
@@ -166,4 +206,4 @@ def _records(frame: bytes) -> Optional[List[Record]]:
     return records if at == len(frame) else None
 
 
-PROTOCOL = serial_protocol("hci", HciDecoder, usb_vendors=(0x1915, 0x2FE3))  # Nordic, Zephyr
+PROTOCOL = serial_protocol("hci", HciDecoder, keys={"coded_phy": flag}, usb_vendors=(0x1915, 0x2FE3))  # Nordic, Zephyr

@@ -1,15 +1,16 @@
 """The `silabs` protocol: BGAPI to a Silicon Labs antenna array with the stock locator firmware, which sends raw IQ."""
 
 import collections
+import math
 import struct
 from typing import Dict, List, NamedTuple, Tuple
 
 import numpy as np
 
 from blepos_edge.data.reports import AZIMUTH
-from blepos_edge.site import Receiver, TagList
+from blepos_edge.site import Receiver
 from blepos_edge.site.values import number, one_of
-from blepos_edge.sources.identity import identify, structures
+from blepos_edge.sources.identity import Identities, address_id, structures
 from blepos_edge.sources.protocols import music
 from blepos_edge.sources.serial.decoder import Decoded, Row, decoded
 from blepos_edge.sources.serial.framed import (
@@ -29,15 +30,19 @@ RESPONSE, EVENT = 0x20, 0xA0  # a frame's first byte, without the top bits of it
 MAX_PAYLOAD_BYTES = 300
 
 # A frame is known by its first byte, class and id.
-BOOTED, ADVERTISEMENT, SYNC_CLOSED = 0xA00100, 0xA00502, 0xA04201
-SYNC_OPENED = (0xA05300, 0xA04200)  # from API 6, and before it
+BOOTED, SYNC_CLOSED = 0xA00100, 0xA04201
+SCAN_REPORT, EXTENDED_REPORT = 0xA00501, 0xA00502  # the stock locator's advertisements before API 7, and from it on
+SYNC_OPENED = (0xA04200, 0xA05300)  # likewise
 PROPRIETARY_IQ, CONNECTIONLESS_IQ = 0xA04503, 0xA04501
-KNOWN_EVENTS = {BOOTED, ADVERTISEMENT, SYNC_CLOSED, PROPRIETARY_IQ, CONNECTIONLESS_IQ, *SYNC_OPENED}
+KNOWN_EVENTS = {BOOTED, SCAN_REPORT, EXTENDED_REPORT, SYNC_CLOSED, PROPRIETARY_IQ, CONNECTIONLESS_IQ, *SYNC_OPENED}
 
 # The frames' fields that are used, each with the four bytes of the frame's own header before it.
 RESPONSE_FRAME = struct.Struct("<4x H")  # status
 BOOTED_FRAME = struct.Struct("<4x H 16x")  # the API's version
-ADVERTISEMENT_HEADER = struct.Struct("<4x x 6s B 10x B 7x B")  # address, address type, set id, the data's length
+ADVERTISEMENT_HEADERS = {  # address, address type, set id, periodic interval, the data's length
+    SCAN_REPORT: struct.Struct("<4x x 6s B 3x B 3x H B"),
+    EXTENDED_REPORT: struct.Struct("<4x x 6s B 10x B 3x H 2x B"),
+}
 SYNC_OPENED_HEADER = struct.Struct("<4x 2s x 6s x")  # handle, address
 SYNC_CLOSED_FRAME = struct.Struct("<4x 2x 2s")  # handle
 IQ_HEADERS = {  # status, the sender's address or handle, channel, RSSI, the samples' length
@@ -49,6 +54,17 @@ CHANNEL_COUNT = 40
 CTE_SERVICE = b"\x4a\x18"
 MAX_SYNCS = 64
 SYNC_RETRY_S = 10.0
+SYNC_SCANNER_API = 7
+INTERVAL_UNIT_S, TIME_OUT_UNIT_S = 0.00125, 0.01
+# A sync is lost after this many intervals without a packet. The firmware's own 1 s would lose a 1 Hz tag at once.
+TIME_OUT_INTERVALS = 6
+LEAST_TIME_OUT_S, LONGEST_TIME_OUT_S = 10.0, 163.84
+STOCK_SYNC_LIMIT = 8
+NO_ROOM = (0x19, 0x1A, 0x1007, 0x1009)  # statuses: no memory or resource in the stack, or in the controller
+TOO_MANY_TAGS = (
+    f"it has no room to follow every listed tag in range. The stock firmware's limit is {STOCK_SYNC_LIMIT} syncs. "
+    'Rebuild it with more, or use cte = "proprietary"'
+)
 
 
 def command(name: str, class_and_id: int, payload: bytes = b"") -> Request:
@@ -85,8 +101,8 @@ class _Asked(NamedTuple):
 
 
 class SilabsDecoder(FramedDecoder):
-    def __init__(self, receiver: Receiver, wanted: TagList) -> None:
-        super().__init__(receiver, wanted)
+    def __init__(self, receiver: Receiver, identities: Identities) -> None:
+        super().__init__(receiver, identities)
         settings = Settings.of(receiver)
         self._array = music.ARRAYS[settings.board]
         self._spacing_mm = settings.spacing_mm
@@ -97,6 +113,8 @@ class SilabsDecoder(FramedDecoder):
         self._chores: "collections.deque[Request]" = collections.deque(maxlen=2 * MAX_SYNCS)
         self._asked: "collections.OrderedDict[bytes, _Asked]" = collections.OrderedDict()  # by address
         self._synced: Dict[bytes, bytes] = {}  # ids by handle
+        self._time_out_s = 0.0  # that the board gives to new syncs
+        self._turned_away_s = -math.inf  # when it last had no room for a tag
 
     def start_up(self) -> Conversation:
         for table in (self._chores, self._asked, self._synced):
@@ -106,8 +124,11 @@ class SilabsDecoder(FramedDecoder):
         self._reset_count, oldest = 0, self._api < 4
         if self._connectionless and oldest:
             raise Refusal('its firmware is too old for cte = "connectionless". Flash a newer one')
-        if not self._connectionless:  # advertisements would only crowd the link, so a refusal does no harm
-            yield command("mute advertisements", 0xFF01, bytes([5, 0, EVENT, 0, 5, 1 if oldest else 2]))
+        if self._connectionless:
+            yield self._set_time_out(LEAST_TIME_OUT_S)
+        else:  # advertisements would only crowd the link, so a refusal does no harm
+            for event in ADVERTISEMENT_HEADERS:
+                yield command("mute advertisements", 0xFF01, bytes([5, 0, EVENT, 0, event >> 8 & 0xFF, event & 0xFF]))
         if oldest:
             yield from insist(command("set up a scan", 0x0501, bytes.fromhex("01 10 00 10 00")))
             yield from insist(command("scan passively", 0x0502, bytes.fromhex("01 00")))
@@ -122,7 +143,10 @@ class SilabsDecoder(FramedDecoder):
 
     def chores(self) -> Conversation:
         while self._chores:
-            yield self._chores.popleft()  # a refusal concerns one tag, which is asked for again later
+            status = yield self._chores.popleft()  # a refusal concerns one tag, which is asked for again later
+            if status in NO_ROOM or (status and len(self._synced) >= STOCK_SYNC_LIMIT):
+                self._turned_away_s = self.now_s
+        self.problem = TOO_MANY_TAGS if self.now_s - self._turned_away_s < 2.5 * SYNC_RETRY_S else None
 
     def frame_size(self, buffer: bytes, at: int) -> int:
         if buffer[at] & 0x78 != RESPONSE:
@@ -144,12 +168,12 @@ class SilabsDecoder(FramedDecoder):
                 self.answered(BOOTED, 0)
             else:
                 self.restart("it restarted, and is being started again")
-        elif key == ADVERTISEMENT and size >= ADVERTISEMENT_HEADER.size:
-            address, address_type, set_id, data_size = ADVERTISEMENT_HEADER.unpack_from(frame)
-            data = frame[ADVERTISEMENT_HEADER.size :]
+        elif key in ADVERTISEMENT_HEADERS and size >= ADVERTISEMENT_HEADERS[key].size:
+            address, address_type, set_id, interval, data_size = ADVERTISEMENT_HEADERS[key].unpack_from(frame)
+            data = frame[ADVERTISEMENT_HEADERS[key].size :]
             if len(data) != data_size:
                 return False
-            self._follow(address, address_type, set_id, data)
+            self._follow(address, bytes([address_type, set_id]), interval * INTERVAL_UNIT_S, data)
         elif key in SYNC_OPENED and size >= SYNC_OPENED_HEADER.size:
             handle, address = SYNC_OPENED_HEADER.unpack_from(frame)
             if address in self._asked and len(self._synced) < MAX_SYNCS:
@@ -189,7 +213,7 @@ class SilabsDecoder(FramedDecoder):
         samples = frame[header.size :]
         if len(samples) != sample_bytes:
             return False
-        tag_id = sender[::-1].hex().encode() if key == PROPRIETARY_IQ else self._synced.get(sender)
+        tag_id = address_id(sender) if key == PROPRIETARY_IQ else self._synced.get(sender)
         if not tag_id or status:
             self.poor_packet_count += 1
             return True
@@ -200,7 +224,7 @@ class SilabsDecoder(FramedDecoder):
             self.poor_packet_count += 1
         return True
 
-    def _follow(self, address: bytes, address_type: int, set_id: int, advertisement: bytes) -> None:
+    def _follow(self, address: bytes, type_and_set_id: bytes, interval_s: float, advertisement: bytes) -> None:
         """Synchronise with the periodic advertising of a listed tag that offers a constant tone."""
         services = b"".join(value for kind, value in structures(advertisement) if kind in (2, 3))
         if not (
@@ -209,16 +233,27 @@ class SilabsDecoder(FramedDecoder):
             and CTE_SERVICE in (services[i : i + 2] for i in range(0, len(services), 2))
         ):
             return
-        tag_id = identify(address, advertisement, self.wanted)
-        asked_s = self._asked[address].time_s if address in self._asked else -np.inf
-        if self.wanted.find(tag_id) and tag_id not in self._synced.values() and self.now_s - asked_s > SYNC_RETRY_S:
-            self._asked.pop(address, None)
-            self._asked[address] = _Asked(self.now_s, tag_id)
-            if len(self._asked) > MAX_SYNCS:
-                self._asked.popitem(last=False)
-            self._ask(
-                command("follow a tag", 0x5001 if self._api >= 6 else 0x4200, address + bytes([address_type, set_id]))
-            )
+        tag_id = self.identities.of_advertisement(address_id(address), advertisement)
+        asked_s = self._asked[address].time_s if address in self._asked else -math.inf
+        is_wanted = self.identities.tags.find(tag_id) and tag_id not in self._synced.values()
+        if not is_wanted or self.now_s - asked_s <= SYNC_RETRY_S:
+            return
+        self._asked.pop(address, None)
+        self._asked[address] = _Asked(self.now_s, tag_id)
+        if len(self._asked) > MAX_SYNCS:
+            self._asked.popitem(last=False)
+        time_out_s = min(max(TIME_OUT_INTERVALS * interval_s, LEAST_TIME_OUT_S), LONGEST_TIME_OUT_S)
+        if time_out_s != self._time_out_s:
+            self._ask(self._set_time_out(time_out_s))
+        self._ask(
+            command("follow a tag", 0x5001 if self._api >= SYNC_SCANNER_API else 0x4200, address + type_and_set_id)
+        )
+
+    def _set_time_out(self, time_out_s: float) -> Request:
+        """No packet is skipped. Where the API allows it, their data is not reported."""
+        self._time_out_s = time_out_s
+        key, layout = (0x5000, "<2x H x") if self._api >= SYNC_SCANNER_API else (0x4202, "<2x H 4x")
+        return command("wait for slow tags", key, struct.pack(layout, round(time_out_s / TIME_OUT_UNIT_S)))
 
     def _ask(self, request: Request) -> None:
         self._chores.append(request)
@@ -239,5 +274,6 @@ PROTOCOL = serial_protocol(
     },
     angles=("polar",),
     idle_hint="The tags must send a constant tone of the kind that the key cte names",
+    advice="The stock tag sends 50 times a second, so two tags fill a link of 115200 baud. Lengthen their interval",
     usb_vendors=(0x1366,),  # SEGGER
 )

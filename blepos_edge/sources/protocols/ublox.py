@@ -5,20 +5,29 @@
 
 import math
 import re
-from typing import Tuple
+from typing import Optional, Tuple
 
 import numpy as np
 
 from blepos_edge.base.jit import kernel
+from blepos_edge.data.health import GARBLED, SILENT
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, MAX_ID_LENGTH, RSSI, TAG_ID
-from blepos_edge.site import Receiver, TagList
-from blepos_edge.site.values import label
+from blepos_edge.site import Receiver
+from blepos_edge.site.values import label, text
+from blepos_edge.sources.identity import Identities
+from blepos_edge.sources.network.udp import UDP, UdpSource
 from blepos_edge.sources.serial.decoder import Decoded, LineDecoder
-from blepos_edge.sources.serial.source import serial_protocol
+from blepos_edge.sources.serial.source import ADDRESS, SERIAL_PORT, serial_protocol
 
-PROBE_AFTER_S = 3.0
+FIRST_PROBE_S, PROBE_AFTER_S = 0.5, 3.0
+NO_LONGER = "it no longer answers. Check its power and its cable"
+NEVER = "it sends nothing, and does not answer. Check its power, firmware, baud and flow_control"
+BINARY = "its output mode is binary. Set that back to text with AT+UDFCFG, where it is setting 7"
 
-_EVENT = tuple(b"+UUDF:")
+_BINARY_HEADER = re.compile(rb"\xfe[\x00-\x0f].\x00", re.DOTALL)  # a mark, a type and a short length
+_LONGEST_BINARY_FRAME = 100
+_EVENT_START = b"+UUDF:"
+_EVENT = tuple(_EVENT_START)
 _ID_DIGITS = 12
 _SHORTEST_EVENT = len('+UUDF:000000000000,0,0,0,0,0,"","",0\n')
 _OTHER_LINE = re.compile(rb"OK|ERROR|AT[ -~]*|\+STARTUP|\+UUDFP:[ -~]*")  # what a board sends besides reports
@@ -33,27 +42,45 @@ class UbloxDecoder(LineDecoder):
 
     flow_control = True
 
-    def __init__(self, receiver: Receiver, wanted: TagList) -> None:
-        super().__init__(receiver, wanted)
+    def __init__(self, receiver: Receiver, identities: Identities) -> None:
+        super().__init__(receiver, identities)
+        self.started = False  # until it has sent something
         self._probe_s = math.nan
         self._answers_probes = self._probed = False
+        self._binary_count = 0  # of the last calls, those whose bytes were binary frames
 
     def feed(self, data: bytes, now_s: float) -> Decoded:
         send = b""
-        if data or math.isnan(self._probe_s):
-            self._probe_s, self._probed, self.problem = now_s + PROBE_AFTER_S, False, None
+        if data:
+            self._probe_s, self._probed, self.started = now_s + PROBE_AFTER_S, False, True
+        elif math.isnan(self._probe_s):
+            self._probe_s = now_s + FIRST_PROBE_S
         elif now_s >= self._probe_s:
-            if self._probed and self._answers_probes:
-                self.problem = "it no longer answers. Check its power and its cable"
+            if self._probed and (self._answers_probes or not self.started):
+                self.problem, self.problem_state = NO_LONGER if self.started else NEVER, SILENT
             self._probe_s, self._probed, send = now_s + PROBE_AFTER_S, True, b"AT\r"
-        return super().feed(data, now_s)._replace(send=send, wake_s=self._probe_s)
+        result = super().feed(data, now_s)
+        if data:
+            self._note_mode(b"" if len(result.ids) else data)
+        return result._replace(send=send, wake_s=self._probe_s)
+
+    def _note_mode(self, undecoded: bytes) -> None:
+        is_binary = len(_BINARY_HEADER.findall(undecoded)) > len(undecoded) // _LONGEST_BINARY_FRAME
+        self._binary_count = self._binary_count + 1 if is_binary else 0
+        self.problem, self.problem_state = (BINARY, GARBLED) if self._binary_count > 1 else (None, None)
+
+    @staticmethod
+    def board_of(line: bytes) -> Optional[str]:
+        """The anchor id in an event, which may be empty. None for any other line."""
+        parts = line.split(b'"', 2)
+        return parts[1].decode("ascii", "replace") if len(parts) == 3 and line.startswith(_EVENT_START) else None
 
     def parse(self, lines: bytes) -> Decoded:
         ends, ids, measured, clock_s, others = _parse(np.frombuffer(lines, np.uint8), self.max_line_bytes)
         self.frame_count += len(ends)
         if len(ends):
             last_event = lines[lines.rfind(b"\n", 0, ends[-1] - 1) + 1 : ends[-1]]
-            self.board_id = last_event.split(b'"')[1].decode("ascii", "replace") or None
+            self.board_id = self.board_of(last_event) or None
         for start, stop in others.tolist():
             if _OTHER_LINE.fullmatch(lines, start, stop):
                 self.frame_count += 1
@@ -147,7 +174,11 @@ def _parse(data: np.ndarray, max_line_bytes: int) -> Tuple[np.ndarray, ...]:
 PROTOCOL = serial_protocol(
     "ublox",
     UbloxDecoder,
-    keys={"board_id": label},
+    keys={
+        "port": text(f"{SERIAL_PORT}|{UDP}{ADDRESS}", "a device, socket://host:port or udp://address:port"),
+        "board_id": label,
+    },
+    other_sources={UDP: UdpSource},
     angles=("direct", "spherical"),
     idle_hint="It hears only tags in the namespace NINA-B4TAG unless AT+UDFFILT says otherwise, "
     "and firmware 2 needs tags with firmware 2",

@@ -7,7 +7,8 @@ from typing import NamedTuple, Optional, Sequence, Tuple
 import numpy as np
 
 from blepos_edge.data.reports import TAG_ID
-from blepos_edge.site import Receiver, TagList
+from blepos_edge.site import Receiver
+from blepos_edge.sources.identity import Identities
 
 Row = Tuple[int, bytes, Tuple[float, float, float]]  # one report of a Decoded
 
@@ -21,6 +22,7 @@ class Decoded(NamedTuple):
     send: bytes = b""
     wake_s: float = math.inf  # call again by then, even with no bytes
     clock_s: Optional[np.ndarray] = None  # when the board made each report, by a clock of its own
+    hang_up_s: Optional[float] = None  # close the port, because of the decoder's problem, and leave it for this long
 
 
 def decoded(rows: Sequence[Row]) -> Decoded:
@@ -34,17 +36,24 @@ class Decoder(abc.ABC):
 
     baud = 115200  # the protocol's defaults
     flow_control = False
+    has_one_client = False  # whether a new connection could take the receiver from another program
 
-    def __init__(self, receiver: Receiver, wanted: TagList) -> None:
-        """wanted: the ids to prefer, where a sender has several. Its protocol's own keys are in `receiver.options`."""
-        self.wanted = wanted
+    def __init__(self, receiver: Receiver, identities: Identities) -> None:
+        """Its protocol's own keys are in `receiver.options`."""
+        self.identities = identities
         self.started = True  # False until a board that needs a start-up sequence has been through it
         self.problem: Optional[str] = None  # what is wrong with the board, with the remedy
+        self.problem_state: Optional[str] = None  # the state that this puts it in; None if it still works
         self.board_id: Optional[str] = None  # what the board last called itself, if its frames say
         # These three are totals.
         self.frame_count = 0  # well-formed frames, with or without a report
         self.bad_byte_count = 0
         self.poor_packet_count = 0  # packets whose samples gave no angles
+
+    @classmethod
+    def with_files_read(cls, receiver: Receiver) -> Receiver:
+        """The receiver, with what its files hold among its options. It is called once, and may raise UserError."""
+        return receiver
 
     def warm_up(self) -> None:
         """Compile or load the decoder's kernels."""
@@ -64,8 +73,8 @@ class LineDecoder(Decoder):
 
     max_line_bytes = 1024
 
-    def __init__(self, receiver: Receiver, wanted: TagList) -> None:
-        super().__init__(receiver, wanted)
+    def __init__(self, receiver: Receiver, identities: Identities) -> None:
+        super().__init__(receiver, identities)
         self._tail = b""
 
     @abc.abstractmethod

@@ -4,7 +4,9 @@ import abc
 import math
 from typing import Generator, List, NamedTuple, Optional, Tuple
 
-from blepos_edge.site import Receiver, TagList
+from blepos_edge.data.health import FAILING
+from blepos_edge.site import Receiver
+from blepos_edge.sources.identity import Identities
 from blepos_edge.sources.serial.decoder import Decoded, Decoder, Row, decoded
 
 ANSWER_LIMIT_S = 1.0
@@ -41,8 +43,8 @@ def insist(request: Request) -> Conversation:
 class FramedDecoder(Decoder):
     """Finds frames, and keeps a conversation going that starts the board and starts it again after any failure."""
 
-    def __init__(self, receiver: Receiver, wanted: TagList) -> None:
-        super().__init__(receiver, wanted)
+    def __init__(self, receiver: Receiver, identities: Identities) -> None:
+        super().__init__(receiver, identities)
         self.started = False
         self.in_step = True  # whether the last bytes were a frame
         self.heard_s = self._data_s = self.now_s = -math.inf
@@ -67,6 +69,11 @@ class FramedDecoder(Decoder):
     @abc.abstractmethod
     def probe(self) -> Request:
         """A request that the board refuses while it is scanning, and so grants only if it has stopped."""
+
+    def confirm_scan(self) -> Conversation:
+        """What is asked of a board that has been quiet."""
+        if (yield self.probe()) == 0:
+            raise Refusal("it had stopped scanning, and is being started again")
 
     def chores(self) -> Conversation:
         """What there is to ask of a board that is scanning. `nudge` brings it forward."""
@@ -118,7 +125,8 @@ class FramedDecoder(Decoder):
     def restart(self, problem: str) -> None:
         """Abandon the conversation, and begin again with a reset after a pause."""
         pause_s = RETRY_S[min(self._failure_count, len(RETRY_S) - 1)]
-        self.started, self.problem, self._conversation = False, problem, None
+        self.started, self._conversation = False, None
+        self.problem, self.problem_state = problem, FAILING
         self._failure_count += 1
         self._request, self._deadline_s = Request("pause", b"", None), self.now_s + pause_s
 
@@ -142,12 +150,13 @@ class FramedDecoder(Decoder):
 
     def _converse(self) -> Conversation:
         yield from self.start_up()
-        self.started, self.problem, self._failure_count = True, None, 0
+        self.started, self._failure_count = True, 0
+        self.problem = self.problem_state = None
         while True:
             yield Request("listen", b"", None, PROBE_AFTER_S / 4)
             yield from self.chores()
-            if self.now_s - self.heard_s > PROBE_AFTER_S and (yield self.probe()) == 0:
-                raise Refusal("it had stopped scanning, and is being started again")
+            if self.now_s - self.heard_s > PROBE_AFTER_S:
+                yield from self.confirm_scan()
 
 
 def rssi_alone(rssi_dbm: int) -> Tuple[float, float, float]:

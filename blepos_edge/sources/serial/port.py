@@ -1,4 +1,4 @@
-"""One serial port: opened in the background, read in bulk, and opened again whenever it goes away."""
+"""One serial port or TCP link: opened in the background, read in bulk, and opened again whenever it goes away."""
 
 import collections
 import contextlib
@@ -9,31 +9,20 @@ import os
 import termios
 import threading
 import time
-from typing import Deque, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Deque, List, NamedTuple, Optional, Tuple
 
-import serial
+from blepos_edge.sources.listener import STALE
+from blepos_edge.sources.serial.opening import TCP, Wiring, connected, opened, why_closed, why_gone
 
 RETRY_S = 0.5
 SETTLE_S = 0.3  # what comes first after opening, or after a stall, lay in a buffer for an unknown time
-STALE = -math.inf  # the arrival time given to such bytes
 MAX_BACKLOG_BYTES = 400_000  # four seconds of a 1 Mbaud link
-MAX_OPENING = 16  # devices that are opened at one time
-OPENING_FILES = 5 * MAX_OPENING  # which pyserial holds meanwhile
-_opening = threading.BoundedSemaphore(MAX_OPENING)
 _TTY_BUFFER_BYTES = 4000  # a read as long as this has probably left more behind
 
 # Unlike os.read, calls through this keep the GIL. The reads never block, and in a busy window winning the GIL back
 # after each of them took long enough for the ports to overflow.
 _libc = ctypes.PyDLL(None, use_errno=True)  # type: ignore[arg-type]
 _libc.read.argtypes, _libc.read.restype = [ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t], ctypes.c_ssize_t
-
-HELD = "another program holds it. Stop that program; for the service: sudo systemctl stop blepos-edge"
-_REMEDIES = {
-    errno.ENOENT: "there is no such port. Plug the receiver in, and check its name under /dev/serial/by-id",
-    errno.EACCES: "permission denied. Add the user to the group dialout, and log in again",
-    errno.EBUSY: HELD,
-    errno.EAGAIN: HELD,
-}
 
 
 class Backlog(NamedTuple):
@@ -47,8 +36,12 @@ class Backlog(NamedTuple):
 class Port:
     """Its own thread opens it, since opening can block. Every other call returns at once, from any thread."""
 
-    def __init__(self, name: str, baud: int, flow_control: bool) -> None:
-        self.name, self.baud, self._flow_control = name, baud, flow_control
+    def __init__(self, name: str, wiring: Wiring) -> None:
+        self.name = name
+        self.baud = wiring.baud
+        self.is_remote = name.startswith(TCP)
+        self._wiring = wiring
+        self._retry_s = -math.inf  # it is not opened again before then
         self.fd: Optional[int] = None  # None while it is closed
         self.problem: Optional[str] = None  # why it is closed, with the remedy; None before the first try
         self.fresh_from_s = math.inf
@@ -68,9 +61,10 @@ class Port:
         self._closing.set()
         self.hang_up("closed")
 
-    def hang_up(self, problem: str) -> None:
-        """Close the port. Its thread then opens it again."""
+    def hang_up(self, problem: str, pause_s: float = 0.0) -> None:
+        """Close the port. Its thread then opens it again, after a short pause or this one."""
         with self._lock:
+            self._retry_s = time.monotonic() + pause_s
             self.fd, self.problem = None, problem
             self._hung_up.set()
 
@@ -92,6 +86,11 @@ class Port:
                 shed = len(self._chunks.popleft()[1])
                 self._backlog_bytes, self._after_loss = self._backlog_bytes - shed, True
                 self.shed_byte_count += shed
+
+    def waiting_s(self) -> Tuple[float, float]:
+        """When the first and the last bytes of the backlog arrived."""
+        with self._lock:
+            return (self._chunks[0][0], self._chunks[-1][0]) if self._chunks else (STALE, STALE)
 
     def take(self) -> Backlog:
         with self._lock:
@@ -116,37 +115,15 @@ class Port:
                 failed = count < 0 and ctypes.get_errno() != errno.EAGAIN
                 at_its_end = count == 0 and not parts  # poll found it readable, and yet it has nothing
                 if failed or at_its_end:
-                    self.hang_up("it went away. Check the cable")
+                    self.hang_up(why_gone(self.name))
                 break
             parts.append(self._buffer[:count])  # type: ignore[arg-type]
         return b"".join(parts)
 
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[int]:
-        """The port's descriptor, which is all that stays open.
-
-        pyserial keeps four more for each device. With 256 ports, the broker's socket would then get a number above
-        1,023, which paho's select() cannot take.
-        """
-        if self.name.startswith("socket://"):
-            with serial.serial_for_url(self.name, timeout=0) as bridge:
-                yield bridge.fileno()
-            return
-        with _opening, serial.Serial(
-            self.name, self.baud, rtscts=self._flow_control, timeout=0, exclusive=True
-        ) as port:
-            fd = os.dup(port.fileno())  # the settings and the lock stay with the copy
-        try:
-            yield fd
-        finally:
-            with contextlib.suppress(termios.error):
-                termios.tcflush(fd, termios.TCOFLUSH)  # or closing would wait 30 s for a board that holds CTS low
-            os.close(fd)
-
     def _keep_open(self) -> None:
         while not self._closing.is_set():
             try:
-                with self._opened() as fd:
+                with connected(self.name) if self.is_remote else opened(self.name, self._wiring) as fd:
                     with self._lock:
                         self.take()
                         self._hung_up.clear()
@@ -155,10 +132,6 @@ class Port:
                     if not self._closing.is_set():
                         self._hung_up.wait()
             except (OSError, ValueError, termios.error) as error:
-                self.hang_up(
-                    _REMEDIES.get(
-                        getattr(error, "errno", 0),
-                        f"{error}. Check the port's name, and that it is a serial port or a bridge",
-                    )
-                )
+                self.hang_up(why_closed(self.name, error))
             time.sleep(RETRY_S)  # on Python 3.6 an Event's time-out follows the wall clock, which can jump
+            time.sleep(max(self._retry_s - time.monotonic(), 0.0))

@@ -7,7 +7,8 @@ import time
 from typing import List, Sequence, Tuple
 
 from blepos_edge.base.errors import UserError
-from blepos_edge.sources.serial.port import OPENING_FILES, SETTLE_S, Port
+from blepos_edge.sources.serial.opening import OPENING_FILES
+from blepos_edge.sources.serial.port import SETTLE_S, Port
 
 READ_PAUSE_S = 0.006  # reads in bulk are cheap, and 1 Mbaud takes 41 ms to fill a tty's buffer
 IDLE_POLL_S = 0.2

@@ -1,24 +1,26 @@
-"""The source for serial ports. A protocol for it is a decoder, declared with `serial_protocol`."""
+"""The source for serial ports and TCP links. A protocol for it is a decoder, declared with `serial_protocol`."""
 
 from typing import Any, List, Mapping, Optional, Sequence, Type
 
-from blepos_edge.data.health import FAIL, OFFLINE, STREAMING, SWAPPED, Drops, Finding, ReceiverHealth
+from blepos_edge.data.health import FAIL, OFFLINE, SWAPPED, Drops, Finding, ReceiverHealth
 from blepos_edge.data.reports import Reports, join_reports
+from blepos_edge.site import Site
 from blepos_edge.site.values import Keys, Required, flag, number, text
 from blepos_edge.sources.listener import Listener
 from blepos_edge.sources.serial.brltty import taken_adapters
 from blepos_edge.sources.serial.decoder import Decoder
 from blepos_edge.sources.serial.link import Link
 from blepos_edge.sources.serial.reader import Reader
-from blepos_edge.sources.serial.status import Status
+from blepos_edge.sources.serial.status import LinkStatus
 from blepos_edge.sources.source import Protocol, Source
 
+ADDRESS = r"([\w.-]+|\[[\w.:%]+\]):\d{1,5}"  # with its port
+SERIAL_PORT = rf"socket://{ADDRESS}|(?!.*://)[^\x00-\x1f]+"
 SERIAL_KEYS: Keys = {
-    Required("port"): text(
-        r"socket://[\w.\[\]:-]+:\d{1,5}|(?!.*://)[^\x00-\x1f]+", "a device such as /dev/ttyUSB0, or socket://host:port"
-    ),
+    Required("port"): text(SERIAL_PORT, "a device such as /dev/ttyUSB0, or socket://host:port"),
     "baud": number(300, 12_000_000, int),
     "flow_control": flag,
+    "dtr_rts": flag,
 }
 
 
@@ -30,11 +32,11 @@ def serial_protocol(name: str, decoder: Type[Decoder], keys: Optional[Keys] = No
 class SerialSource(Source):
     """A thread only moves bytes out of the ports, so that a busy window loses none. `collect` decodes them in bulk."""
 
-    def __init__(self, listeners: Sequence[Listener], protocols: Mapping[str, Protocol]) -> None:
-        self._statuses: List[Status] = []
+    def __init__(self, site: Site, listeners: Sequence[Listener], protocols: Mapping[str, Protocol]) -> None:
+        self._statuses: List[LinkStatus] = []
         for listener in listeners:
             protocol = protocols[listener.receiver.protocol]
-            self._statuses.append(Status(Link(listener, protocol.decoder), protocol.idle_hint))
+            self._statuses.append(LinkStatus(Link(listener, protocol.decoder), protocol))
         self._reader = Reader([status.link.port for status in self._statuses])
         self._swapped_count = 0
 
@@ -46,11 +48,10 @@ class SerialSource(Source):
 
     def collect(self) -> Reports:
         now_s, self.read_gap_s = self._reader.catch_up()
-        any_streaming = STREAMING in self.states()
         parts = []
         for status in self._statuses:
             part = status.link.collect(now_s)
-            status.review(now_s, self._statuses, any_streaming)
+            status.review(now_s, self._statuses)
             if status.state == SWAPPED:
                 self._swapped_count += part.size
             elif part.size:

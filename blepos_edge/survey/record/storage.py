@@ -13,7 +13,15 @@ from typing import Any, Callable, Deque, Iterator, Optional, Sequence
 from blepos_edge.base.errors import UserError
 from blepos_edge.base.files import free_name_beside, refuse_non_file, replacing
 from blepos_edge.data.recording import Names, Recording
-from blepos_edge.data.recording_format import CUT_CONTEXT_ROWS, as_text, header_of, is_compressed, seems_cut
+from blepos_edge.data.recording_format import (
+    AVERAGED,
+    CUT_CONTEXT_ROWS,
+    TRUTH_CELL,
+    as_text,
+    header_of,
+    is_compressed,
+    seems_cut,
+)
 from blepos_edge.data.recording_reader import load_recording
 
 log = logging.getLogger(__name__)
@@ -24,18 +32,19 @@ BLOCK_BYTES = 1 << 20
 class RecordingFile:
     """Every call waits for the disk. An existing file is continued, and `earlier` is what it held.
 
-    zoned: it needs the column zone, which is added to a file that lacks it. One that has it keeps it in any case.
+    zoned, averaged: it needs that column, which is added to a file that lacks it. One that has it keeps it in any case.
     """
 
-    def __init__(self, path: Path, names: Names, zoned: bool) -> None:
+    def __init__(self, path: Path, names: Names, zoned: bool, averaged: bool) -> None:
         self.path = path
         self._open()
-        first_line = next(self._lines(0), "").strip() if self.size() else header_of(names, zoned)
-        self.zoned = first_line == header_of(names, zoned=True)
-        self._header = header_of(names, self.zoned)
+        first_line = next(self._lines(0), "").strip() if self.size() else header_of(names, zoned, averaged)
+        self.zoned = first_line.endswith(",zone")
+        self.averaged = AVERAGED in first_line
+        self.header = header_of(names, self.zoned, self.averaged)
         self.earlier: Optional[Recording] = load_recording(path, names) if self._prepare() else None
-        if zoned and not self.zoned:
-            self._add_zone_column(header_of(names, zoned=True))
+        if zoned > self.zoned or averaged > self.averaged:
+            self._add_columns(names, zoned or self.zoned, averaged or self.averaged)
 
     def close(self) -> None:
         self._file.close()
@@ -97,13 +106,13 @@ class RecordingFile:
     def _prepare(self) -> bool:
         """Make the file ready for more rows, and return whether it has any."""
         if not self.size():
-            self.append(self._header + "\n")
+            self.append(self.header + "\n")
             return False
         lines = self._lines(0)
         ending: Deque[str] = collections.deque([next(lines, "")], CUT_CONTEXT_ROWS + 1)
-        if ending[0].strip() != self._header:
+        if ending[0].strip() != self.header:
             raise UserError(
-                f"{self.path}: it does not begin with {self._header}, so it cannot be continued. Choose another file."
+                f"{self.path}: it does not begin with {self.header}, so it cannot be continued. Choose another file."
             )
         row_count = 0
         for line in lines:
@@ -117,20 +126,25 @@ class RecordingFile:
             )
         return row_count > 0
 
-    def _add_zone_column(self, header: str) -> None:
+    def _add_columns(self, names: Names, zoned: bool, averaged: bool) -> None:
+        header = header_of(names, zoned, averaged)
+
         def widened(line: str) -> str:
-            if line.strip() == self._header:
-                return header + "\n"
-            return line.rstrip("\r\n") + ",\n" if line.strip() else line
+            if line.strip() in (self.header, ""):
+                return header + "\n" if line.strip() else line
+            cells = line.rstrip("\r\n").split(",")
+            cells[TRUTH_CELL:TRUTH_CELL] = [""] * (averaged > self.averaged)
+            return ",".join(cells) + "," * (zoned > self.zoned) + "\n"
 
         self.rewrite(0, widened)
-        self._header = header
-        self.zoned = True
+        self.header = header
+        self.zoned = zoned
+        self.averaged = averaged
 
     def _is_cut(self, line: str, lines_above: Sequence[str]) -> bool:
         cells = line.split(",")
-        above = [other.split(",")[-1] for other in lines_above if other.strip() != self._header]
-        cut = bool(line.strip()) and (len(cells) < len(self._header.split(",")) or seems_cut(cells[-1], above))
+        above = [other.split(",")[-1] for other in lines_above if other.strip() != self.header]
+        cut = bool(line.strip()) and (len(cells) < len(self.header.split(",")) or seems_cut(cells[-1], above))
         if cut:
             log.warning("%s: its last line looks cut off, and is left out: %s", self.path, line[:200])
         return cut

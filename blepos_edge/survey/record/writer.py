@@ -12,7 +12,7 @@ import numpy as np
 
 from blepos_edge.base.locks import holding
 from blepos_edge.data.recording import Names, Recording, join_recordings
-from blepos_edge.data.recording_format import COLUMNS, format_rows, header_of
+from blepos_edge.data.recording_format import format_rows
 from blepos_edge.survey.record.storage import RecordingFile
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 RESUME_GAP_S = 60.0  # after a file that ends in the future; long enough for every filter to start afresh
 LATE_S = 0.5  # a report that is this much older than a leg, and only arrived during it, is no part of it
 MAX_WAITING_ROWS = 1_000_000  # 90 MB; over three minutes of four 1 Mbaud links
-TRUTH_CELL = COLUMNS.index("x_m")  # the first of them; no cell before it holds a comma
 
 Mark = Future  # of a place in the file
 
@@ -28,18 +27,20 @@ Mark = Future  # of a place in the file
 class Writer:
     """An existing file is continued. A fault of the disk is raised by a later call.
 
-    zoned: whether some rows may have a true zone.
+    zoned: whether some rows may have a true zone. averaged: whether some may be means.
     """
 
-    def __init__(self, path: Path, names: Names, zoned: bool = False) -> None:
+    def __init__(self, path: Path, names: Names, zoned: bool = False, averaged: bool = False) -> None:
         with contextlib.ExitStack() as stack:
             stack.enter_context(
                 holding(path, "another `blepos record` or `survey` is writing it. Stop that, or choose another file.")
             )
-            self.file = stack.enter_context(contextlib.closing(RecordingFile(path, names, zoned)))
+            self.file = stack.enter_context(contextlib.closing(RecordingFile(path, names, zoned, averaged)))
             self._thread = stack.enter_context(ThreadPoolExecutor(1))
             self._resources = stack.pop_all()
         self._names = names
+        self._columns = self.file.header.split(",")
+        self._truth_cell = self._columns.index("x_m")
         self.row_count = 0
         self.dropped_count = 0  # rows for which there was no more room to wait
         self._written_count = 0
@@ -105,14 +106,14 @@ class Writer:
             share = min(max((time_s - start_s) / (end_s - start_s), 0.0), 1.0)
             x_m = round(start_x + share * (end_x - start_x), 3) + 0.0  # no "-0"
             y_m = round(start_y + share * (end_y - start_y), 3) + 0.0
-            return [*cells[:TRUTH_CELL], f"{x_m:.12g}", f"{y_m:.12g}", *cells[TRUTH_CELL + 2 :]]
+            return [*cells[: self._truth_cell], f"{x_m:.12g}", f"{y_m:.12g}", *cells[self._truth_cell + 2 :]]
 
         self._revise(since, tag_id, placed)
 
     def erase_truth(self, since: Mark, tag_id: bytes) -> None:
         """The rows stay, since what the receivers heard is still right."""
-        blanks = [""] * (len(header_of(self._names, self.file.zoned).split(",")) - TRUTH_CELL)
-        self._revise(since, tag_id, lambda cells: cells[:TRUTH_CELL] + blanks)
+        blanks = [""] * (len(self._columns) - self._truth_cell)
+        self._revise(since, tag_id, lambda cells: cells[: self._truth_cell] + blanks)
 
     def _revise(self, since: Mark, tag_id: bytes, change: Callable[[List[str]], List[str]]) -> None:
         tag = tag_id.decode()
@@ -130,7 +131,7 @@ class Writer:
             self._submit(lambda: self._write(join_recordings(parts)))
 
     def _write(self, rows: Recording) -> None:
-        self.file.append(format_rows(rows, self._names, self.file.zoned))
+        self.file.append(format_rows(rows, self._names, self.file.zoned, self.file.averaged))
         self._written_count += rows.reports.size
 
     def _submit(self, job: Callable[[], Any]) -> Future:
