@@ -6,6 +6,8 @@ position that includes it, so it includes the wait for the window to close. The 
 reaches 500 ms or if any report gets no position.
 
 With --record, `blepos record` runs beside the daemon, and a report that is not in its file is missing too.
+With --reload, the daemon takes up a site file with a zone and 50 tags more, a third of the way through. After two
+thirds it is given a broken file, which must change nothing.
 
 A row is marked as a stress test if its load is more than real links would carry at their baud rate.
 
@@ -19,11 +21,13 @@ import gc
 import json
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
+import tomlkit
 from harness import (
     BLEPOS,
     START_LIMIT_S,
@@ -45,6 +49,7 @@ from blepos_edge.cli import options
 from blepos_edge.config.document import read_document
 from blepos_edge.config.load import load_site
 from blepos_edge.config.schema import BACKENDS
+from blepos_edge.daemon.reload_request import ask_for_reload
 from blepos_edge.data.recording import join_recordings
 from blepos_edge.data.reports import Reports
 from blepos_edge.simulation.boards import BOARDS
@@ -90,6 +95,7 @@ class Case(NamedTuple):
     window_ms: Optional[float] = None
     backend: Optional[str] = None
     record: bool = False
+    reload: bool = False
 
 
 def line_rate_tags(protocol: str, rate_hz: float) -> int:
@@ -131,6 +137,18 @@ class Recorder(Process):
             return sum(1 for _ in file) - 1
 
 
+def reload_twice(site: Site, pause_s: float) -> None:
+    tables = read_document(site.path).unwrap()
+    corners_m = site.box_m[0] + np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * np.ptp(site.box_m, axis=0) / 2
+    floor = {"floor": site.floors[0].name} if site.floors[0].name else {}
+    tables["zone"] = [*tables.get("zone", ()), {"name": "added", "outline_m": corners_m.tolist(), **floor}]
+    tables["tag"][:0] = [{"id": f"AD:DE:D0:00:00:{number:02X}", "name": f"added{number}"} for number in range(50)]
+    for text in (tomlkit.dumps(tables), "[site"):
+        time.sleep(pause_s)
+        site.path.write_text(text)
+        ask_for_reload(site.path)
+
+
 def measure(site_path: Path, case: Case, seconds: float, rate_hz: float) -> Dict[str, Any]:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="blepos-latency-")))
@@ -153,10 +171,14 @@ def measure(site_path: Path, case: Case, seconds: float, rate_hz: float) -> Dict
         recorder = stack.enter_context(Recorder(rig.site.path)) if case.record else None
         before = subscriber.next_health()
         start_s, cpu_s = time.time(), daemon.cpu_s()
+        if case.reload:
+            threading.Thread(target=reload_twice, args=(rig.site, seconds / 3), daemon=True).start()
         written_s = rig.play(script)
         end_s, cpu_s = time.time(), daemon.cpu_s() - cpu_s
         time.sleep(LIMIT_MS / 1000)
         health = subscriber.next_health()
+        if case.reload and not (health["reloads"] == 1 and health["reload_problem"]):
+            raise UserError("the reloads did not both end under load. Give more --seconds")
         memory_mb = {"resident_mb": daemon.resident_mb(), "available_mb": available_mb()}
         loaded = [h for h in subscriber.values("/health", start_s) if h["time_s"] < end_s] or [health]
         positions = subscriber.on("/position")
@@ -250,6 +272,7 @@ def main() -> int:
         "--models", type=Path, default=FOLDER, metavar="DIR", help="where --all keeps its models (default: %(default)s)"
     )
     parser.add_argument("--record", action="store_true", help="with `blepos record` taking the daemon's reports")
+    parser.add_argument("--reload", action="store_true", help="with a good and a broken reload of the site file")
     parser.add_argument("--json", type=json_file, metavar="FILE", help="also write the rows to this file")
     args = parser.parse_args()
     keep_load_even()
@@ -257,7 +280,8 @@ def main() -> int:
     rows = []
     chosen = [Case(count, args.model, window_ms=args.window_ms, backend=args.backend) for count in args.tags]
     for case in every_case(args) if args.all else chosen:
-        rows.append(measure(args.site, case._replace(record=args.record), args.seconds, args.rate_hz))
+        beside = {"record": args.record, "reload": args.reload}
+        rows.append(measure(args.site, case._replace(**beside), args.seconds, args.rate_hz))
         print(format_row(rows[-1]), flush=True)
     if args.json:
         args.json.write_text(json.dumps({"machine": describe_machine(), "rows": rows}, indent=1))

@@ -1,12 +1,16 @@
 """The daemon in a simulated room with a private broker, for the tests and the soak runs to put faults into."""
 
+import contextlib
 import signal
 import threading
 import time
 
 import numpy as np
+import tomlkit
 from harness import Daemon, Mosquitto, Subscriber, wait_for
 
+from blepos_edge.base.files import replacing
+from blepos_edge.config.document import read_document
 from blepos_edge.data.recording import Recording
 from blepos_edge.data.reports import make_reports
 from blepos_edge.radio.calibration import Calibration
@@ -70,6 +74,14 @@ class Live:
         self.stack.callback(thread.join)
         self.stack.callback(ended.set)
         return self
+
+    @contextlib.contextmanager
+    def editing(self):
+        """Yields the site file's tables, and then saves them."""
+        tables = read_document(self.site.path).unwrap()
+        yield tables
+        with replacing(self.site.path) as file:
+            file.write(tomlkit.dumps(tables).encode())
 
     def cut_the_power(self):
         """The broker, which must have persistence, comes back with what it retained. The daemon does not."""

@@ -44,7 +44,7 @@ class Gpu:
         return [build.batch_size for build in self.builds]
 
     def require_context(self):
-        assert self.contexts and self.contexts[-1] is threading.current_thread(), "no current CUDA context"
+        assert threading.current_thread() in self.contexts, "no current CUDA context"
 
 
 def cuda_driver(gpu):
@@ -56,9 +56,10 @@ def cuda_driver(gpu):
 
         def pop(self):
             gpu.require_context()
-            gc.collect()
+            if not gpu.memory:
+                gc.collect()
             gpu.leaked = bool(gpu.memory or len(gpu.objects))
-            gpu.contexts.pop()
+            gpu.contexts.remove(threading.current_thread())
 
     class Allocation:
         def __init__(self, size):

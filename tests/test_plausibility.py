@@ -26,7 +26,7 @@ def write(site, tmp_path):
 
     def write_parts(*parts, time_text=repr):
         lines = [HEADER]
-        for (time_s, tag, anchor, measured), truth_m, *_ in parts:
+        for (time_s, tag, anchor, measured, _), truth_m, *_ in parts:
             numbers = np.hstack([measured, truth_m]).tolist()
             for row in zip(time_s.tolist(), tag.tolist(), anchor.tolist(), numbers):
                 cells = ",".join(map(repr, row[3])).replace("nan", "")

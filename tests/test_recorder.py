@@ -48,7 +48,7 @@ def test_a_killed_recording_keeps_its_rows_and_is_continued_after_a_gap(live, na
     killed_s = time.time()
     (run.folder / name).write_bytes((run.folder / name).read_bytes()[:-30])  # as after a power cut
     assert start_recording(run, "--at", "4,1", "--seconds", "1", name=name).wait(120) == 0
-    (time_s, tag, _, _), truth_m, *_ = survey_of(run, name)
+    (time_s, tag, *_), truth_m, *_ = survey_of(run, name)
     assert set(tag) == {FORKLIFT, b"c00000000002"} and np.isnan(truth_m[tag != FORKLIFT]).all()
     earlier = time_s < killed_s
     assert (truth_m[(tag == FORKLIFT) & earlier] == [-0.5, 2]).all() and earlier.sum() > first.reports.size - 100

@@ -114,7 +114,7 @@ def test_the_beam_weighs_heard_and_silent_anchors_as_brute_force_does():
     beliefs.silence.follow(np.arange(6) != 5)
     heard, rssi_dbm = np.array([0, 2, 3]), np.array([-60.0, -88, -75])
     measured = np.column_stack([rssi_dbm, np.full((3, 2), np.nan)]).astype(np.float32)
-    evidence = Evidence(np.array([0, 3]), heard, measured, measured, measured, np.ones(1, bool))
+    evidence = Evidence(np.array([0, 3]), heard, measured, measured, measured, np.ones(1, bool), np.zeros(1, bool))
     chosen = np.random.default_rng(0).choice(len(cells.floor), 50, replace=False)
     scratch = beam.Beam.empty(len(cells.floor))
     scratch.cells[:50] = chosen

@@ -6,8 +6,7 @@ from blepos_edge.base.errors import UserError
 from blepos_edge.config.doubts import doubts
 from blepos_edge.config.load import load_site
 from blepos_edge.radio import model as radio
-from blepos_edge.simulation.boards import BOARDS
-from blepos_edge.simulation.rig import EXAMPLE_SITE
+from blepos_edge.simulation.rig import EXAMPLE_SITE, TWINS
 from blepos_edge.site import Anchor
 from blepos_edge.site.outline import confine, depths_m
 from blepos_edge.sources.protocols.registry import PROTOCOLS
@@ -111,7 +110,7 @@ def test_a_tags_own_entry_wins_over_a_pattern(load):
 
 
 def test_every_protocol_has_a_simulated_board():
-    assert set(PROTOCOLS) == set(BOARDS)
+    assert set(PROTOCOLS) == set(TWINS)
 
 
 @pytest.mark.parametrize(

@@ -82,3 +82,9 @@ def free_name_beside(path: Path, word: str) -> Path:
     stem, dot, endings = path.name.partition(".")
     names = (path.with_name(f"{stem}-{word}-{number}{dot}{endings}") for number in itertools.count(1))
     return next(name for name in names if not os.path.lexists(str(name)))
+
+
+def state_folder() -> Path:
+    """Where what must outlast a restart is kept: the service's own folder, or else the user's."""
+    own = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "blepos-edge")
+    return Path(os.environ.get("STATE_DIRECTORY") or own)

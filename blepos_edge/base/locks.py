@@ -6,7 +6,7 @@ import hashlib
 import os
 import socket
 from pathlib import Path
-from typing import Iterator, List
+from typing import Iterator, List, Optional
 
 from blepos_edge.base.errors import UserError
 
@@ -19,7 +19,7 @@ def holding(path: Path, refusal: str) -> Iterator[None]:
     namespace, which needs no writable folder and leaves nothing behind. The socket never listens.
     """
     with contextlib.ExitStack() as held:
-        for name in _lock_names(path):
+        for name in lock_names(path):
             lock = held.enter_context(socket.socket(socket.AF_UNIX))
             try:
                 lock.bind("\0" + name)
@@ -32,14 +32,29 @@ def holding(path: Path, refusal: str) -> Iterator[None]:
 
 def is_held(path: Path) -> bool:
     """Whether some process of any user holds it. Trying the lock itself could turn that process away as it starts."""
+    return bool(_lock_inodes(path))
+
+
+def holder_of(path: Path) -> Optional[int]:
+    """The id of the process that holds it, if this user may see that."""
+    targets = {f"socket:[{inode}]" for inode in _lock_inodes(path)}
+    for process in Path("/proc").glob("[0-9]*") if targets else ():
+        with contextlib.suppress(OSError):
+            if targets.intersection(os.path.basename(os.path.realpath(str(fd))) for fd in (process / "fd").iterdir()):
+                return int(process.name)
+    return None
+
+
+def _lock_inodes(path: Path) -> List[int]:
     try:
-        sockets = Path("/proc/net/unix").read_bytes()
+        rows = [line.split() for line in Path("/proc/net/unix").read_bytes().splitlines()]
     except OSError:
-        return False
-    return any(f"@{name}".encode() in sockets for name in _lock_names(path))
+        return []
+    names = [f"@{name}".encode() for name in lock_names(path)]
+    return [int(row[-2]) for row in rows if row and row[-1] in names]
 
 
-def _lock_names(path: Path) -> List[str]:
+def lock_names(path: Path) -> List[str]:
     as_named = os.path.join(os.path.realpath(str(path.parent)), path.name)  # an editor may replace a link, too
     names = sorted({as_named, os.path.realpath(str(path))})
     return ["blepos-edge/" + hashlib.sha256(os.fsencode(name)).hexdigest() for name in names]

@@ -96,9 +96,14 @@ class BulkConnection(Connection):
     client_type = _BulkClient
 
     def __init__(
-        self, settings: Mqtt, filters: List[str], take: Callable[[List[Message]], None], answered: Callable[[], None]
+        self,
+        settings: Mqtt,
+        filters: List[str],
+        take: Callable[[List[Message]], None],
+        answered: Callable[[], None],
+        quiet: bool = True,
     ) -> None:
-        super().__init__(settings, quiet=True)
+        super().__init__(settings, quiet=quiet)
         client: Any = self.client
         client.connection = self
         self.oversized_count = 0
@@ -108,8 +113,16 @@ class BulkConnection(Connection):
         self._reader = PacketReader()
         self._reader_session = 0
         self._read_s = 0.0
-        for each in filters:
-            self.subscribe(each, lambda _: None)
+        self.subscribe_afresh(filters)
+
+    def subscribe_afresh(self, filters: List[str]) -> None:
+        """To these and no others. The broker sends what it has retained on them again."""
+        dropped = [each for each in self._subscriptions if each not in filters]
+        self._subscriptions = {each: [] for each in filters}
+        for each in filters if self.up else ():
+            self.client.subscribe(each)
+        if dropped and self.up:
+            self.client.unsubscribe(dropped)
 
     def ask(self) -> None:
         """With an UNSUBSCRIBE that changes nothing. Its answer waits in line behind the messages."""

@@ -33,11 +33,11 @@ class Client(paho.Client):
             raise OSError("that is no host's name") from error
 
 
-def new_client(client_id: str = "", kind: Type[Client] = Client) -> paho.Client:
+def new_client(client_id: str = "", kind: Type[Client] = Client, clean_session: bool = True) -> paho.Client:
     """A client of paho 1.6 or 2. Their callbacks differ in the arguments after the first few."""
     if hasattr(paho, "CallbackAPIVersion"):
-        return kind(paho.CallbackAPIVersion.VERSION2, client_id=client_id)
-    return kind(client_id=client_id)
+        return kind(paho.CallbackAPIVersion.VERSION2, client_id=client_id, clean_session=clean_session)
+    return kind(client_id=client_id, clean_session=clean_session)
 
 
 def _call_each(handlers: List[Handler], message: paho.MQTTMessage) -> None:
@@ -72,11 +72,13 @@ class Connection:
     """Nothing here waits for the broker, unless asked to. Handlers run in paho's thread.
 
     quiet: log nothing, for a caller that tells of `problem` itself.
+    persistent: have the broker keep the messages of QoS 1 while this client id is away.
     """
 
     client_type: Type[Client] = Client
 
-    def __init__(self, settings: Mqtt, client_id: str = "", quiet: bool = False) -> None:
+    def __init__(self, settings: Mqtt, client_id: str = "", quiet: bool = False, persistent: bool = False) -> None:
+        self._qos = int(persistent)
         self._quiet = quiet
         self._settings, self._client_id = settings, client_id
         self.address = f"{settings.host}:{settings.port}"
@@ -86,7 +88,7 @@ class Connection:
         self._subscriptions: Dict[str, List[Handler]] = {}
         self._closing = self._explained = False
         self._up_s, self._brief_count = 0.0, 0
-        client = self.client = new_client(client_id, self.client_type)
+        client = self.client = new_client(client_id, self.client_type, clean_session=not persistent)
         client.suppress_exceptions = True  # one would end paho's thread, with every publish still reporting success
         client.reconnect_delay_set(*RETRY_S)
         client.on_socket_open, client.on_connect = self._on_socket_open, self._on_connect
@@ -98,12 +100,18 @@ class Connection:
 
     def subscribe(self, topic: str, handler: Handler) -> None:
         """The subscription is renewed with every connection. A topic can have several handlers."""
+        is_new = topic not in self._subscriptions
         handlers = self._subscriptions.setdefault(topic, [])
         handlers.append(handler)
-        if len(handlers) == 1:
+        if is_new:
             self.client.message_callback_add(topic, lambda _client, _data, message: _call_each(handlers, message))
             if self.up:
-                self.client.subscribe(topic)
+                self.client.subscribe(topic, self._qos)
+
+    def drop(self, handler: Handler) -> None:
+        for handlers in self._subscriptions.values():
+            if handler in handlers:
+                handlers.remove(handler)
 
     def start(self) -> None:
         self.client.connect_async(self._settings.host, self._settings.port, self._settings.keepalive_s)
@@ -133,7 +141,7 @@ class Connection:
                 f"it refused the login ({why}). Check username and password_file under [mqtt]", SLOW_RETRY_S
             )
         for topic in list(self._subscriptions):
-            self.client.subscribe(topic)
+            self.client.subscribe(topic, self._qos)
         self.session += 1
         self.up, self._up_s = True, time.monotonic()
         if self._brief_count < MAX_BRIEF_SESSIONS:

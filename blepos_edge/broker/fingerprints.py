@@ -9,7 +9,7 @@ import numpy as np
 
 from blepos_edge.site import Site, TagList
 
-_OF_ONE_MACHINE = ("path", "mqtt", "outputs")  # these may well differ in a copy on a laptop
+_OF_ONE_MACHINE = ("path", "mqtt", "outputs", "history")  # these may well differ in a copy on a laptop
 
 
 def fingerprints(site: Site) -> Dict[str, str]:

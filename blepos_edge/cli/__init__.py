@@ -14,6 +14,7 @@ from blepos_edge.base.errors import UserError
 COMMANDS = {
     "run": "read the receivers and publish positions over MQTT",
     "check": "check a site file and its model, opening no port",
+    "reload": "have the running daemon take up its changed site file",
     "replay": "print the positions that run would have published for a recording",
     "evaluate": "measure the error against a survey's truth",
     "train": "train a model on surveys",
@@ -31,7 +32,7 @@ COMMANDS = {
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="blepos",
-        description="Bluetooth LE indoor positioning: serial receivers in, positions on MQTT.",
+        description="Bluetooth LE indoor positioning: receivers' reports in, positions on MQTT.",
         epilog="Try it without hardware: blepos demo",
     )
     parser.add_argument("--version", action="version", version=f"blepos-edge {__version__}")

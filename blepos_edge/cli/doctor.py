@@ -18,7 +18,7 @@ from typing import Iterator, Optional
 from blepos_edge.base.errors import UserError
 from blepos_edge.cli import options, places
 from blepos_edge.config.doubts import doubts
-from blepos_edge.config.load import load_site
+from blepos_edge.config.load import load_site, need_receivers_and_tags
 from blepos_edge.data.health import FAIL, NOTE, Finding
 from blepos_edge.doctor.broker import check_broker
 from blepos_edge.doctor.model import check_model
@@ -100,7 +100,7 @@ def _given_truth(site: Site, args: argparse.Namespace) -> Optional[Truth]:
 
 
 def _check_tag(site: Site, args: argparse.Namespace) -> Iterator[Finding]:
-    options.need_receivers_and_tags(site)
+    need_receivers_and_tags(site)
     tag_id = places.tag_id(site, args.tag)
     truth = _given_truth(site, args)
     model = options.model(args, site)

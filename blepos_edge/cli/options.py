@@ -96,14 +96,3 @@ def load_plots(path: Optional[Path]) -> Any:
 
     plots.check_name(path)
     return plots
-
-
-def need_receivers_and_tags(site: Site) -> None:
-    if not site.receivers:
-        raise UserError(
-            f"{site.path}: there are no receivers. Add a [[receiver]] with port, protocol and anchor for each."
-        )
-    if not site.tags:
-        raise UserError(
-            f'{site.path}: there are no tags. Add a [[tag]] with the id of each, or id = "*" to follow every one.'
-        )

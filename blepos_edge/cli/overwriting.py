@@ -30,9 +30,10 @@ def is_site_file(path: Path) -> bool:
 
 
 def files_named_by(site: Site) -> List[Path]:
-    """The secrets, the floor plan and the shadowing map, which nothing that a command writes can stand in for."""
+    """The secrets, floor plans, shadowing map and history, which nothing that a command writes can stand in for."""
     mqtt = site.mqtt
     named = [mqtt.password_file, mqtt.ca_file, mqtt.cert_file, mqtt.key_file, site.shadowing and site.shadowing.path]
+    named.append(site.history and site.history.file)
     named += [receiver.options.get("key_file") for receiver in site.receivers]
     named += [floor.plan.image for floor in site.floors if floor.plan]
     return [path for path in named if path]

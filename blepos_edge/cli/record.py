@@ -17,6 +17,7 @@ from typing import Callable
 
 from blepos_edge.base.errors import UserError
 from blepos_edge.cli import options, places
+from blepos_edge.config.load import need_receivers_and_tags
 from blepos_edge.site import Site
 from blepos_edge.sources.intake.choice import open_intake
 from blepos_edge.sources.protocols.registry import may_average
@@ -96,7 +97,7 @@ def _plan(site: Site, args: argparse.Namespace) -> Callable[[Session], None]:
 
 def main(args: argparse.Namespace) -> int:
     site = options.site(args)
-    options.need_receivers_and_tags(site)
+    need_receivers_and_tags(site)
     tag_id = _surveyed_tag(site, args)
     plan = _plan(site, args)
     zoned = bool(args.zone or args.rooms)

@@ -1,4 +1,4 @@
-"""Read the site's receivers and publish positions over MQTT, until stopped.
+"""Read the site's receivers and publish positions over MQTT, until stopped. SIGHUP takes up a changed site file.
 
 example: blepos run site.toml --model lab.onnx
 """
@@ -12,8 +12,10 @@ from typing import Callable
 
 from blepos_edge.base.locks import holding
 from blepos_edge.cli import options
+from blepos_edge.config.load import need_receivers_and_tags
 from blepos_edge.daemon.log import BackgroundLog
 from blepos_edge.daemon.loop import Daemon
+from blepos_edge.daemon.reloading import Reloader
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,14 +29,16 @@ def _on_stop(handler: Callable[..., None]) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
+    reloader = Reloader(args.model)
+    signal.signal(signal.SIGHUP, reloader.request)
     site = options.site(args)
-    options.need_receivers_and_tags(site)
+    need_receivers_and_tags(site)
     faulthandler.enable()  # the watchdog's SIGABRT then shows where each thread was stuck
     log_handler = BackgroundLog()
     logging.getLogger().handlers = [log_handler]
     with holding(args.site, "another `blepos run` has it. Stop that first: sudo systemctl stop blepos-edge"):
         # While it starts there is nothing to tidy up, and an exception raised inside numba's compiler can be lost.
         _on_stop(lambda *_: os._exit(0))
-        daemon = Daemon(site, site.model_path(args.model), log_handler)
+        daemon = Daemon(site, site.model_path(args.model), log_handler, reloader)
         _on_stop(daemon.stop)
         daemon.run()

@@ -15,6 +15,7 @@ import threading
 import time
 
 from blepos_edge.cli import options, places
+from blepos_edge.config.load import need_receivers_and_tags
 from blepos_edge.guide.address import own_addresses, qr_code
 from blepos_edge.guide.guide import Guide
 from blepos_edge.guide.server import DEFAULT_PORT, Gatekeeper, make_app
@@ -69,7 +70,7 @@ def _lead(guide: Guide, stopping: threading.Event) -> None:
 
 def main(args: argparse.Namespace) -> int:
     site = options.site(args)
-    options.need_receivers_and_tags(site)
+    need_receivers_and_tags(site)
     tag_id = places.tag_id(site, args.tag) if args.tag else None
     stopping = threading.Event()
     zoned = bool(site.zones)

@@ -9,7 +9,7 @@ from blepos_edge.config.document import parse_document, read_text
 from blepos_edge.config.schema import FILE_KEYS, OUTPUT_TABLES
 from blepos_edge.site import Mqtt, Positioning
 from blepos_edge.site.layout import Anchor, Floor, Receiver, Site, Wall, Zone
-from blepos_edge.site.settings import FloorPlan
+from blepos_edge.site.settings import FloorPlan, History
 from blepos_edge.site.shadowing import read_shadowing
 from blepos_edge.site.tags import Tag, TagList
 
@@ -46,9 +46,21 @@ def parse_site(text: str, path: Path) -> Site:
         zones=tuple(Zone(**entry) for entry in checker.entries["zone"]),
         positioning=Positioning(**tables["positioning"]),
         mqtt=_mqtt(tables["mqtt"]),
+        history=History(**tables["history"]) if "history" in tables else None,
         outputs={name: tables[name] for name in OUTPUT_TABLES if name in tables},
         **tables["site"],
     )
+
+
+def need_receivers_and_tags(site: Site) -> None:
+    if not site.receivers:
+        raise UserError(
+            f"{site.path}: there are no receivers. Add a [[receiver]] with port, protocol and anchor for each."
+        )
+    if not site.tags:
+        raise UserError(
+            f'{site.path}: there are no tags. Add a [[tag]] with the id of each, or id = "*" to follow every one.'
+        )
 
 
 def _floor(entry: Table) -> Floor:

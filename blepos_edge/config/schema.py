@@ -38,6 +38,7 @@ FILE_KEYS = (
     "cert_file",
     "key_file",
     "image",
+    "file",
 )  # relative to the site file
 
 MAX_ENTRIES = {"floor": 64, "anchor": 2048, "receiver": 2048, "tag": 4096, "zone": 1024, "wall": 4096}
@@ -120,6 +121,7 @@ TABLES: Dict[str, Keys] = {
         "cert_file": file_name,
         "key_file": file_name,
     },
+    "history": {"keep_days": number(0.01, 3660), "max_mb": number(1, 1_000_000), "file": file_name},
     "floor_plan": {
         Required("image"): text(
             r"(?i)[^\x00-\x1f]+\.(png|jpe?g|webp|svg)", "the name of a .png, .jpg, .webp or .svg file"
@@ -130,4 +132,4 @@ TABLES: Dict[str, Keys] = {
 
 OUTPUT_TABLES = {output.table: output.keys for output in OUTPUTS if output.table}
 TABLES.update(OUTPUT_TABLES)
-OPTIONAL_TABLES = ("floor_plan", *OUTPUT_TABLES)  # which switch something on by being there
+OPTIONAL_TABLES = ("floor_plan", "history", *OUTPUT_TABLES)  # which switch something on by being there

@@ -15,13 +15,14 @@ from blepos_edge.base.errors import UserError
 from blepos_edge.broker.publisher import Publisher
 from blepos_edge.daemon.log import BackgroundLog
 from blepos_edge.daemon.relay import Relay
+from blepos_edge.daemon.reloading import Parts, Reloader
 from blepos_edge.daemon.saved_state import SavedState
 from blepos_edge.daemon.systemd import Supervisor
 from blepos_edge.daemon.timing import Stopwatch, WallClock, WindowTimes
 from blepos_edge.data.health import Drops, Health
 from blepos_edge.data.reports import Hearing
 from blepos_edge.inference.model import load_model
-from blepos_edge.outputs.registry import outputs_of
+from blepos_edge.outputs.registry import Outputs
 from blepos_edge.positioning.pipeline import Pipeline
 from blepos_edge.site import Site
 from blepos_edge.sources.hub import Hub
@@ -44,12 +45,13 @@ def start_pipeline(site: Site, model_path: Optional[Path]) -> Pipeline:
 
 
 class Daemon:
-    def __init__(self, site: Site, model_path: Optional[Path], log_handler: BackgroundLog) -> None:
+    def __init__(self, site: Site, model_path: Optional[Path], log_handler: BackgroundLog, reloader: Reloader) -> None:
+        self._reloader = reloader
         self._site = site
         self._log_handler = log_handler
         self._supervisor = Supervisor()
         self._publisher = Publisher(site)
-        self._outputs = [kind(site, settings, self._publisher) for kind, settings in outputs_of(site)]
+        self._outputs = Outputs(site, self._publisher)
         self._relay = Relay(site, self._publisher)
         self._supervisor.ask_for_time("compiling kernels and preparing the model", START_LIMIT_S)
         self._hub = Hub(site)
@@ -69,7 +71,6 @@ class Daemon:
         self._stopping = True
 
     def run(self) -> None:
-        window_s = self._site.positioning.window_s
         serving = self._pipeline.health()
         log.info(
             "site %s: method %s, back end %s (%s)",
@@ -80,20 +81,21 @@ class Daemon:
         )
         sys.setswitchinterval(GIL_TURN_S)
         with contextlib.ExitStack() as stack:
-            stack.callback(self._pipeline.close)
-            stack.enter_context(self._hub)
+            stack.callback(lambda: self._pipeline.close())  # a reload replaces these two
+            stack.callback(lambda: self._hub.close())
+            self._hub.start()
             stack.enter_context(self._publisher)
             stack.callback(lambda: self._saved.close(self._pipeline.memories(), self._wall_clock.epoch_s))
-            for output in self._outputs:
-                stack.callback(output.close)
+            stack.callback(self._outputs.close)
             self._supervisor.tell("READY=1")
-            self._publisher.connection.wait_until_up(window_s)  # a broker nearby then gets the first window too
+            self._publisher.connection.wait_until_up(self._site.positioning.window_s)  # so it gets the first window
             close_s = time.monotonic()
             while not self._stopping:
                 self._close_window()
+                self._reload_if_ready()
                 now_s = time.monotonic()
                 self._supervisor.ping(now_s)
-                close_s = max(close_s + window_s, now_s)
+                close_s = max(close_s + self._site.positioning.window_s, now_s)
                 time.sleep(close_s - now_s)
             self._supervisor.tell("STOPPING=1")
         log.info("stopped")
@@ -115,8 +117,7 @@ class Daemon:
         step_s = self._wall_clock.follow()
         if step_s:
             self._pipeline.shift_restored(-step_s)
-        for output in self._outputs:
-            output.publish(changes, self._wall_clock.epoch_s)
+        self._outputs.publish(changes, self._pipeline.all_states, self._wall_clock.epoch_s)
         oldest_s = max(reports.time_s[0], opened_s) if changes.positions.tag else None
         self._stopwatch.add(
             WindowTimes(oldest_s, closed_s, decoded_s, located_s, time.monotonic(), self._hub.read_gap_s)
@@ -128,11 +129,24 @@ class Daemon:
         self._relay.follow(reports, decoded_s, self._wall_clock.epoch_s, lambda: self._health(decoded_s))
         self._saved.follow(changes, self._pipeline.memories, self._wall_clock.epoch_s)
 
+    def _reload_if_ready(self) -> None:
+        problem = self._reloader.problem
+        parts = self._reloader.follow(Parts(self._site, self._pipeline, self._hub))
+        if parts:
+            parts.hub.take_over(self._hub)
+            parts.pipeline.take_over(self._pipeline)
+            self._pipeline.close()
+            self._site, self._pipeline, self._hub = parts.site, parts.pipeline, parts.hub
+            self._outputs.follow(parts.site)
+            self._relay.take_up(parts.site.anchor_ids, parts.fingerprints)
+            self._reloader.conclude(parts.site.path)
+        if parts or self._reloader.problem != problem:
+            self._tell_health(time.monotonic())
+
     def _tell_health(self, now_s: float) -> None:
         health = self._health(now_s)
         self._health_s = now_s
-        for output in self._outputs:
-            output.publish_health(health)
+        self._outputs.publish_health(health)
         self._supervisor.show(health, broker_is_up=self._publisher.connection.up)
 
     def _health(self, now_s: float) -> Health:
@@ -150,6 +164,8 @@ class Daemon:
             pipeline=self._pipeline.health(),
             broker_problem=self._publisher.problem,
             state_problem=self._saved.problem,
+            reload_problem=self._reloader.problem,
+            reloads=self._reloader.count,
             positions=self._position_count,
             timing=self._stopwatch.timing(since_s=self._health_s),
             receivers=self._hub.health(),

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 import uuid
-from typing import Callable
+from typing import Callable, Dict, List
 
 from paho.mqtt.client import MQTTMessage
 
@@ -25,8 +25,7 @@ class Relay:
 
     def __init__(self, site: Site, publisher: Publisher) -> None:
         self._publisher = publisher
-        self._anchor_ids = site.anchor_ids
-        self._fingerprints = fingerprints(site)
+        self.take_up(site.anchor_ids, fingerprints(site))
         self._run = uuid.uuid4().hex[:12]
         self._taken_count = 0
         self._asked_s = -math.inf  # written by paho's thread
@@ -34,6 +33,10 @@ class Relay:
         self._batch_s = self._health_s = -math.inf
         self.unsent_count = 0  # of reports that were wanted
         publisher.connection.subscribe(publisher.topics.reports_wanted, self._note_request)
+
+    def take_up(self, anchor_ids: List[str], site_fingerprints: Dict[str, str]) -> None:
+        self._anchor_ids = anchor_ids
+        self._fingerprints = site_fingerprints
 
     def follow(self, reports: Reports, now_s: float, epoch_s: float, health: Callable[[], Health]) -> None:
         """Take a window's reports, which have passed the gate."""

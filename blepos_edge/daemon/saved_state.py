@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Callable, Dict, Optional
 
 from blepos_edge.base.errors import UserError
-from blepos_edge.base.files import free_name_beside, replacing
+from blepos_edge.base.files import free_name_beside, replacing, state_folder
 from blepos_edge.data.positions import Acquaintance, Changes, Memories, Memory, Sighting
 from blepos_edge.site import Site
 
@@ -27,11 +27,8 @@ TAGS_PER_S = 40  # about 10 kB
 
 def state_path(site: Site) -> Path:
     """Two site files may have one name, on different brokers, so the file's own path is part of this one."""
-    usual = os.environ.get("STATE_DIRECTORY") or Path(
-        os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "blepos-edge"
-    )
     digest = hashlib.sha256(os.fsencode(os.path.abspath(str(site.path)))).hexdigest()
-    return Path(usual) / f"{site.name}-{digest[:8]}.json"
+    return state_folder() / f"{site.name}-{digest[:8]}.json"
 
 
 class SavedState:

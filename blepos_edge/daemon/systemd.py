@@ -43,7 +43,8 @@ class Supervisor:
             f"broker {broker if broker_is_up else 'NOT connected'}",
             f"{health.pipeline.method} on {health.pipeline.backend}",
         ]
-        self.tell("STATUS=" + "; ".join([", ".join(facts), *health.problems[:3]]))
+        reasons = (health.reload_problem or "").splitlines()[:1]
+        self.tell("STATUS=" + "; ".join([", ".join(facts), *health.problems[:3], *reasons]))
 
     def ask_for_time(self, status: str, limit_s: float) -> None:
         """Put the start time-out off before a step that may be slow, such as the first build of an engine."""

@@ -99,6 +99,8 @@ class Health(NamedTuple):
     pipeline: PipelineHealth
     broker_problem: Optional[str]
     state_problem: Optional[str]
+    reload_problem: Optional[str]
+    reloads: int
     positions: int
     timing: Timing
     receivers: List[ReceiverHealth]
@@ -112,6 +114,8 @@ class Health(NamedTuple):
     def problems(self) -> List[str]:
         """What is wrong, in a few words each."""
         problems = []
+        if self.reload_problem:
+            problems.append("the site file was not reloaded")
         if self.broker_problem:
             problems.append("the broker drops messages")
         if self.state_problem:

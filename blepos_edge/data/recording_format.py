@@ -68,7 +68,7 @@ def header_of(names: Names, zoned: bool = False, averaged: bool = False) -> str:
 
 def shielded(name: str) -> str:
     """A name that a spreadsheet will not take for a formula."""
-    return "'" + name if re.match(r"[=@]|[-+](?!\d+$)", name) else name
+    return "'" + name if re.match(r"\s*([=@]|[-+](?!\d+$))", name) else name
 
 
 def _name_cells(names: Sequence[str]) -> List[str]:

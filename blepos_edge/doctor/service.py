@@ -20,6 +20,8 @@ def check_service(site: Site, service: ServiceIntake, seconds: float) -> Iterato
     yield from check_relay(service)
     if health.state_problem:
         yield Finding(FAIL, f"service: {health.state_problem}")
+    if health.reload_problem:
+        yield Finding(FAIL, f"service: its last reload changed nothing: {health.reload_problem}")
     yield from (_judge_receiver(site, receiver) for receiver in health.receivers)
     yield from (Finding(FAIL, f"anchor {each.id}: {each.problem}") for each in health.pipeline.anchors if each.problem)
     yield from census.judge(seconds)

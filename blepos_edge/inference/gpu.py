@@ -1,6 +1,6 @@
 """The TensorRT back end: engines built on the device, cached, checked, and run through PyCUDA.
 
-A CUDA context belongs to a thread, so one thread must make, use and close a backend.
+The CUDA context is current only during a call, so one thread may make a backend and hand it to another.
 """
 
 import atexit
@@ -10,7 +10,7 @@ import logging
 import os
 import re
 from pathlib import Path
-from typing import Any, Callable, Dict, List
+from typing import Any, Callable, Dict, Iterator, List
 
 import numpy as np
 
@@ -48,10 +48,8 @@ class TensorRtBackend:
             for size, path in self.engine_paths.items()
             if not os.path.exists(path)
         }
-        with contextlib.ExitStack() as cleanup:
-            context = device.retain_primary_context()
-            context.push()
-            cleanup.callback(context.pop)
+        self._context = device.retain_primary_context()
+        with self._current(), contextlib.ExitStack() as cleanup:
             self._stream = cuda.Stream()
             self._host = [
                 cuda.pagelocked_zeros((BATCH_SIZES[-1], size), np.float32)
@@ -67,16 +65,27 @@ class TensorRtBackend:
                 else:
                     self._load_cached(batch_size)
             self._cleanup = cleanup.pop_all()
-        atexit.register(self.close)  # PyCUDA aborts a process that exits with a context still pushed
+        atexit.register(self.close)  # TensorRT's objects must be freed in order, and with the context current
 
     def close(self) -> None:
         atexit.unregister(self.close)
-        self._cleanup.close()
+        with self._current():
+            self._cleanup.close()
 
     def run(self, inputs: np.ndarray) -> np.ndarray:
         """float32 (batch, input_size) to float32 (batch, output_size). A batch is padded to the next engine's."""
         most = BATCH_SIZES[-1]
-        return np.concatenate([self._run_one(inputs[start : start + most]) for start in range(0, len(inputs), most)])
+        with self._current():
+            batches = [self._run_one(inputs[start : start + most]) for start in range(0, len(inputs), most)]
+        return np.concatenate(batches)
+
+    @contextlib.contextmanager
+    def _current(self) -> Iterator[None]:
+        self._context.push()
+        try:
+            yield
+        finally:
+            self._context.pop()
 
     def _run_one(self, inputs: np.ndarray) -> np.ndarray:
         batch_size = next(size for size in BATCH_SIZES if size >= len(inputs))

@@ -83,6 +83,10 @@ class Settings(NamedTuple):
     every_s: float = 10.0
 
 
+def _tag_components(site: Site) -> Dict[str, Any]:
+    return {**TAG_COMPONENTS, **(FLOOR_COMPONENTS if site.floor_names else {})}
+
+
 class HomeAssistantOutput(Output):
     table = "home_assistant"
     keys = {"discovery_prefix": values.topic, "every_s": values.number(1, 86_400)}
@@ -92,7 +96,7 @@ class HomeAssistantOutput(Output):
         self._publisher = publisher
         self._topics = publisher.topics
         self._daemon_id = f"blepos_{site.name}"
-        self._tag_components = {**TAG_COMPONENTS, **(FLOOR_COMPONENTS if site.floor_names else {})}
+        self._tag_components = _tag_components(site)
         self._labels = site.tags.labels
         self._epoch_s = 0.0
         self._states: Dict[str, State] = {}
@@ -134,31 +138,46 @@ class HomeAssistantOutput(Output):
             self._daemon_summary = payload
             self._publisher.retain(self._topics.daemon_summary, payload)
 
+    def follow(self, site: Site) -> None:
+        labels, components = self._labels, self._tag_components
+        self._labels = site.tags.labels
+        self._tag_components = _tag_components(site)
+        for tag in self._states:
+            if labels.get(tag) != self._labels.get(tag) or components.keys() != self._tag_components.keys():
+                self._announce_tag(tag)
+
+    def withdraw(self) -> None:
+        for tag in list(self._states):
+            self._change(tag, None)
+        for topic in (self._config_topic(self._daemon_id), self._topics.daemon_summary):
+            self._publisher.retain(topic, None)
+        for handler in (self._note_birth, self._note_config):
+            self._publisher.connection.drop(handler)
+
     @classmethod
     def topic_groups(cls, site: Site, settings: Mapping[str, Any]) -> Dict[str, str]:
         devices = f"{Settings(**settings).discovery_prefix}/device"
         return {f"{devices}/#": f"{devices}/blepos_{site.name}/trial"}
 
+    def _device_id(self, tag: str) -> str:
+        """With two underscores, so that site "a" with tag "b" is not taken for the daemon of site "a_b"."""
+        return f"{self._daemon_id}__{tag}"
+
+    def _announce_tag(self, tag: str) -> None:
+        topic = self._topics.summary(tag)
+        known = {"topic": topic, "value_template": _template("'offline' if value_json.present is none else 'online'")}
+        device = {"name": self._labels.get(tag, tag), "via_device": self._daemon_id}
+        self._announce(self._device_id(tag), device, topic, self._tag_components, known)
+
     def _change(self, tag: str, state: Optional[State]) -> None:
-        # Two underscores, so that site "a" with tag "b" is not taken for the daemon of site "a_b".
-        device_id, topic = f"{self._daemon_id}__{tag}", self._topics.summary(tag)
         if state is None:
-            del self._states[tag], self._places[tag]
-            for each in (self._config_topic(device_id), topic):
-                self._publisher.retain(each, None)
+            self._states.pop(tag, None)
+            self._places.pop(tag, None)
+            for topic in (self._config_topic(self._device_id(tag)), self._topics.summary(tag)):
+                self._publisher.retain(topic, None)
             return
         if tag not in self._states:
-            known = {
-                "topic": topic,
-                "value_template": _template("'offline' if value_json.present is none else 'online'"),
-            }
-            self._announce(
-                device_id,
-                {"name": self._labels.get(tag, tag), "via_device": self._daemon_id},
-                topic,
-                self._tag_components,
-                known,
-            )
+            self._announce_tag(tag)
         self._states[tag] = state
         self._places[tag] = (-math.inf, None, None)  # the position that came with a change fills it in at once
         self._summarise(tag)

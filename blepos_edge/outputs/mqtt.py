@@ -13,10 +13,13 @@ from blepos_edge.site import Site
 
 class MqttOutput(Output):
     def __init__(self, site: Site, settings: Mapping[str, Any], publisher: Publisher) -> None:
-        self._site = site
-        self._labels = site.tags.labels
         self._publisher = publisher
         self._topics = publisher.topics
+        self.follow(site)
+
+    def follow(self, site: Site) -> None:
+        self._site = site
+        self._labels = site.tags.labels
 
     def publish(self, changes: Changes, epoch_s: float) -> None:
         positions = changes.positions

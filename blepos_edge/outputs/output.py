@@ -26,6 +26,12 @@ class Output(abc.ABC):
     def publish_health(self, health: Health) -> None:  # noqa: B027
         """Take the daemon's health, every few seconds."""
 
+    def follow(self, site: Site) -> None:  # noqa: B027
+        """Take up a changed site. If its own table has changed, it is withdrawn and made again instead."""
+
+    def withdraw(self) -> None:  # noqa: B027
+        """It is switched off for good, and should clear what it has retained. `close` follows."""
+
     def close(self) -> None:  # noqa: B027
         """The daemon stops."""
 

@@ -22,6 +22,7 @@ from blepos_edge.base.jit import entry_kernel, formula, inner_kernel
 from blepos_edge.base.simd import atan2
 from blepos_edge.data.positions import Acquaintance
 from blepos_edge.data.reports import AZIMUTH, ELEVATION, RSSI
+from blepos_edge.positioning.handover import Handover
 from blepos_edge.positioning.slots import TagSlots
 from blepos_edge.positioning.window import POWER_SCALE_DB, RECENT_S, SlottedReports, Window, power_to_dbm
 from blepos_edge.site import Site
@@ -148,6 +149,14 @@ class Links:
         table.slowest_s[slot] = max(table.interval_s[slot], table.regular_s[slot]) or math.nan
         for link, anchor in zip(table.links[slot, :count].view(np.recarray), anchors):
             _start.py_func(link, anchor)  # type: ignore[attr-defined]
+
+    def take_over(self, earlier: "Links", handover: Handover) -> None:
+        new, old = self.table, earlier.table
+        self.refused_count = earlier.refused_count
+        handover.copy_entries((new.links, new.link_count), (old.links, old.link_count), "anchor", handover.of.anchor)
+        handover.copy((new.interval_s, new.slowest_s, new.regular_s), (old.interval_s, old.slowest_s, old.regular_s))
+        has_links = (old.holder == old.turnover)[handover.old_slots]
+        new.holder[handover.new_slots] = np.where(has_links, new.turnover[handover.new_slots], -1)
 
     def evidence(self, slots: np.ndarray, time_s: np.ndarray, wanted: np.ndarray) -> Evidence:
         """What is current of these tags at these times, from the anchors that the mask `wanted` has."""

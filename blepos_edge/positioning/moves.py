@@ -11,6 +11,7 @@ import numpy as np
 
 from blepos_edge.base.jit import kernel
 from blepos_edge.positioning.fixes import VAR_X, VAR_Y, X, Y
+from blepos_edge.positioning.handover import Handover
 from blepos_edge.positioning.links import Links
 from blepos_edge.positioning.window import LOST_S, Window
 
@@ -37,6 +38,9 @@ class Moves:
     def __init__(self, slot_count: int, links: Links) -> None:
         self._links = links
         self._states = np.zeros(slot_count, _TAG_STATE)
+
+    def take_over(self, earlier: "Moves", handover: Handover) -> None:
+        handover.copy([self._states], [earlier._states])
 
     def notice(self, window: Window, fixes: np.ndarray) -> Tuple[Window, np.ndarray]:
         """The window with the tags that were moved as lost; and a covariance to add to each fix that may be a move."""

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from typing import Callable, List, Optional
+from typing import Any, Callable, List, Optional
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from blepos_edge.data.reports import Hearing, Reports, make_reports
 from blepos_edge.inference.model import Model, unusable
 from blepos_edge.positioning.building.belief import Beliefs, Whereabouts
 from blepos_edge.positioning.fixes import COVARIANCE
+from blepos_edge.positioning.handover import Handover, Renumbering, renumber
 from blepos_edge.positioning.health.anchors import AnchorHealth
 from blepos_edge.positioning.links import Links
 from blepos_edge.positioning.methods import geometry
@@ -47,7 +48,8 @@ class Pipeline:
         self._model_error = model_error
         entered, site = site, model.card.calibrated(site) if model else site
         calibration = Calibration(site)
-        cells = cut_into_cells(site)
+        self._cells = cells = cut_into_cells(site)
+        self._renumbering: Optional[Renumbering] = None
 
         self._tags = TagSlots(site)
         self._model = ServingModel(model, entered, calibration, self._tags) if model else None
@@ -62,6 +64,7 @@ class Pipeline:
         self._states = States(site, self._tags, self._history, self._links, self._beliefs, self._zones, self._presence)
         self._anchor_health = AnchorHealth(site, calibration, self._tags, self._links)
         self.memories = self._states.memories
+        self.all_states = self._states.all_states
         self.restore = self._states.restore
         self.shift_restored = self._states.shift_restored
 
@@ -117,9 +120,27 @@ class Pipeline:
         self._presence.warm_up()
         self._states.warm_up()
 
+    def prepare_to_succeed(self, earlier: "Pipeline") -> None:
+        """The slow half of `take_over`, which another thread may do while the earlier pipeline goes on."""
+        self._renumbering = renumber(earlier.site, earlier._cells, self.site, self._cells)
+
+    def take_over(self, earlier: "Pipeline") -> None:
+        """Before the first window: go on from where the pipeline of an earlier version of the site is."""
+        assert self._renumbering, "prepare_to_succeed comes first"
+        handover = Handover(*self._tags.take_over(earlier._tags), self._renumbering)
+        handover.copy([self._history.heard_s], [earlier._history.heard_s])
+        for new, old in zip(self._stages(), earlier._stages()):
+            if new and old:
+                new.take_over(old, handover)
+
     def close(self) -> None:
         if self._model:
             self._model.network.close()
+
+    def _stages(self) -> List[Any]:
+        """Those that remember something. The states come last, since they read the others."""
+        locating = [self._links, self._beliefs, self._geometry, self._model, self._moves, self._anchor_health]
+        return [*locating, self._tracker, self._zones, self._presence, self._states]
 
     def _locate(
         self, now_s: float, window: Window, observe: Callable[[Window, Whereabouts, Tracks], None]

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Callable, Dict, List, Optional, Sequence
+from typing import Callable, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from blepos_edge.positioning.window import History, SlottedReports
 from blepos_edge.site import Site, Tag
 
 MAX_MATCHED_TAGS = 2048  # slots for tags that a pattern matches; each tag listed by its id has one besides
-FORGET_AFTER_S = 3600.0  # an absent tag that only a pattern matches keeps its slot for this long, if there is room
+FORGET_AFTER_S = 3600.0  # for an absent tag that only * matches, as a passer-by. Others stay while there is room
+FREED_AT_ONCE = 256
 
 
 class TagSlots:
@@ -29,8 +30,7 @@ class TagSlots:
         self.turnover = np.zeros(self.capacity, np.int64)  # counts its admissions and releases, so it is odd while held
         self.refused_count = 0  # reports dropped for want of a slot
         self.used_count = 0  # no slot from this one on has ever been given out
-        # A site that lists no tags takes all that a recording has, as if each were listed.
-        self._forget_after_s = FORGET_AFTER_S if site.tags else math.inf
+        self._forget_after_s = np.full(self.capacity, np.inf)
         self._next_expiry_s = -math.inf
         self._started_s = math.inf
         self._slot_of: Dict[bytes, int] = {}
@@ -67,8 +67,16 @@ class TagSlots:
             self._admit(tag_id)
         return self._slot_of.get(tag_id)
 
+    def take_over(self, earlier: "TagSlots") -> Tuple[np.ndarray, np.ndarray]:
+        """Give a slot to each of its tags that this site still takes. Returns their old slots, and their new ones."""
+        self.refused_count = earlier.refused_count
+        self._started_s = earlier._started_s
+        pairs = [(slot, self.restore(tag_id)) for tag_id, slot in earlier._slot_of.items()]
+        old, new = np.array([pair for pair in pairs if pair[1] is not None], np.int64).reshape(-1, 2).T
+        return old, new
+
     def expire(self, now_s: float, history: History, absent: Callable[[], np.ndarray]) -> List[int]:
-        """Free and return the slots of matched tags that are absent and long gone; or either, if no slot is left.
+        """Free and return the slots of matched tags that are absent and long gone; or some, if no slot is left.
 
         absent: gives a mask of the slots. A tag whose receivers are down is not absent, however long it is silent.
         """
@@ -79,16 +87,20 @@ class TagSlots:
         heard_s = history.heard_s[matched]
         heard_s = np.where(heard_s == -np.inf, self._started_s, heard_s)  # for those of an earlier run
         held = self.turnover[matched] % 2 == 1
-        kept_s = np.fmax(
-            self.absent_after_s[matched], self._site.positioning.usual_absent_after_s + self._forget_after_s
-        )
-        long_gone = heard_s < now_s - kept_s
-        is_gone = absent()[matched] & long_gone if self._free else absent()[matched] | long_gone
-        gone = self._listed_count + np.flatnonzero(held & is_gone)
+        limit_s = np.fmax(self.absent_after_s[matched], self._site.positioning.usual_absent_after_s)
+        if self._free:
+            is_gone = absent()[matched] & (heard_s < now_s - limit_s - self._forget_after_s[matched])
+        else:
+            is_gone = absent()[matched] | (heard_s < now_s - limit_s - FORGET_AFTER_S)
+        rows = np.flatnonzero(held & is_gone)
+        if not self._free:  # passers-by go first, and then those that have been gone longest
+            passing = rows[np.isfinite(self._forget_after_s[matched][rows])]
+            rows = passing if len(passing) else rows[heard_s[rows].argsort()[:FREED_AT_ONCE]]
+        gone = self._listed_count + rows
         for slot in gone.tolist():
             self._release(slot)
         history.forget(gone)
-        self._next_expiry_s = max(heard_s[held].min(initial=now_s) + self._forget_after_s, now_s + 1)
+        self._next_expiry_s = max(heard_s[held].min(initial=now_s) + FORGET_AFTER_S, now_s + 1)
         return list(gone.tolist())
 
     def _release(self, slot: int) -> None:
@@ -105,5 +117,6 @@ class TagSlots:
         self.turnover[slot] += 1
         self.ids[slot] = tag_id
         self.absent_after_s[slot] = tag.absent_after_s or self._site.positioning.absent_after_s or math.nan
+        self._forget_after_s[slot] = FORGET_AFTER_S if tag.id == "*" and self._site.tags else math.inf
         self.height_m[slot] = self._site.height_of_m(tag_id)
         self.max_speed_m_s[slot] = tag.max_speed_m_s

@@ -7,7 +7,7 @@ import numpy as np
 
 from blepos_edge.data.recording import Names
 from blepos_edge.site.outline import area_m2, depths_m
-from blepos_edge.site.settings import FloorPlan, Mqtt, Positioning
+from blepos_edge.site.settings import FloorPlan, History, Mqtt, Positioning
 from blepos_edge.site.shadowing import Shadowing
 from blepos_edge.site.tags import TagList
 
@@ -115,6 +115,7 @@ class Site(NamedTuple):
     floor_loss_db: float = 8.0  # of a floor of timber or thin concrete
     sensitivity_dbm: float = -92.0  # where half of the packets are heard; above a data sheet's, since signals fade
     shadowing: Optional[Shadowing] = None
+    history: Optional[History] = None
 
     @property
     def anchor_ids(self) -> List[str]:

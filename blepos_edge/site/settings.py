@@ -42,3 +42,9 @@ class Mqtt(NamedTuple):
 class FloorPlan(NamedTuple):
     image: Path
     corners_m: Optional[np.ndarray] = None  # of the image: bottom left, top right. None: those of the outline's box
+
+
+class History(NamedTuple):
+    keep_days: float = 30.0
+    max_mb: float = 1000.0
+    file: Optional[Path] = None  # None: in the folder of the saved state

@@ -24,7 +24,7 @@ class Expectation:
     """Of one receiver."""
 
     def __init__(self, site: Site) -> None:
-        self._site = site
+        self.site = site
         self._recent: Deque[Tuple[float, Reports]] = collections.deque(maxlen=RECENT_WINDOWS)
         self._tag_ids: Optional[AbstractSet[bytes]] = None  # the listed ones that it heard well, once it is quiet
         self._miss_count = 0
@@ -67,5 +67,5 @@ class Expectation:
     def _well_heard(self) -> AbstractSet[bytes]:
         reports = join_reports([part for _, part in self._recent])
         last_dbm = dict(zip(reports.tag.tolist(), reports.measured[:, RSSI].tolist()))
-        least_dbm = self._site.sensitivity_dbm + WELL_HEARD_DB
-        return {tag_id for tag_id, dbm in last_dbm.items() if not dbm < least_dbm and self._site.tags.find(tag_id)}
+        least_dbm = self.site.sensitivity_dbm + WELL_HEARD_DB
+        return {tag_id for tag_id, dbm in last_dbm.items() if not dbm < least_dbm and self.site.tags.find(tag_id)}

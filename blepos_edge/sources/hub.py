@@ -1,13 +1,13 @@
 """The hub: owns a site's sources, and hands out the listed tags' reports a window at a time."""
 
 import time
-from typing import Any, Dict, List, Type
+from typing import Any, Dict, List, Optional, Tuple, Type
 
 import numpy as np
 
 from blepos_edge.data.health import WORKING, Drops, Finding, ReceiverHealth
 from blepos_edge.data.reports import Hearing, Reports, join_reports
-from blepos_edge.site import Site, Tag, TagList
+from blepos_edge.site import Receiver, Site, Tag, TagList
 from blepos_edge.sources.gate import Gate
 from blepos_edge.sources.identity import Identities
 from blepos_edge.sources.listener import MAX_AGE_S, STALE, Listener
@@ -22,19 +22,27 @@ class Hub:
 
     max_age_s: `collect` drops reports that have waited longer. Those of unknown age are always dropped.
     curious: see Listener.
+    earlier: the hub that this one will take over from. It is not disturbed before `take_over`.
     """
 
-    def __init__(self, site: Site, max_age_s: float = MAX_AGE_S, curious: bool = False) -> None:
-        tags = Identities(site.tags)
-        beacons = Identities(TagList([Tag(each.beacon) for each in site.anchors if each.beacon] + [Tag("*")] * curious))
+    def __init__(
+        self, site: Site, max_age_s: float = MAX_AGE_S, curious: bool = False, earlier: Optional["Hub"] = None
+    ) -> None:
+        self._beacons = TagList([Tag(each.beacon) for each in site.anchors if each.beacon] + [Tag("*")] * curious)
+        self._identities: Tuple[Identities, Identities] = (
+            earlier._identities if earlier else (Identities(site.tags), Identities(self._beacons))
+        )
+        kept = {_connection_of(each.receiver): each for each in earlier.listeners} if earlier else {}
         self.listeners: List[Listener] = []
         served: Dict[Type[Source], List[Listener]] = {}
         for receiver in site.receivers:
             protocol = PROTOCOLS[receiver.protocol]
-            listener = Listener(receiver, site, beacons if receiver.tag else tags, protocol.batch_s, max_age_s, curious)
-            self.listeners.append(listener)
-            served.setdefault(protocol.source_of(receiver), []).append(listener)
+            identities = self._identities[bool(receiver.tag)]
+            listener = Listener(receiver, site, identities, protocol.batch_s, max_age_s, curious)
+            self.listeners.append(kept.get(_connection_of(receiver), listener))
+            served.setdefault(protocol.source_of(receiver), []).append(self.listeners[-1])
         self._sources = {kind(site, listeners, PROTOCOLS): listeners for kind, listeners in served.items()}
+        self._earlier_drops = Drops()  # of what has gone with a change of the site
         self._gate = Gate(site)
         self._stale_count = 0
         self._site = site
@@ -44,13 +52,41 @@ class Hub:
         self._always_s = np.array([np.inf if anchor.beacon else -np.inf for anchor in site.anchors])
 
     def __enter__(self) -> "Hub":
-        for source in self._sources:
-            source.start()
+        self.start()
         return self
 
     def __exit__(self, *_: Any) -> None:
+        self.close()
+
+    def start(self) -> None:
+        for source in self._sources:
+            source.start()
+
+    def close(self) -> None:
         for source in self._sources:
             source.close()
+
+    def prepare_to_succeed(self, earlier: "Hub") -> None:
+        """The slow half of `take_over`, which another thread may do: start the sources of a kind that is new."""
+        for source in self._sources:
+            if type(source) not in map(type, earlier._sources):
+                source.start()
+
+    def take_over(self, earlier: "Hub") -> None:
+        """From then on, this one is to be closed, and not the earlier."""
+        drops = earlier.drops
+        for identities, tags in zip(self._identities, (self._site.tags, self._beacons)):
+            identities.follow(tags)
+        for listener, receiver in zip(self.listeners, self._site.receivers):
+            listener.follow(receiver, self._site)
+        running = {type(source): source for source in earlier._sources}
+        self._sources = {
+            running.pop(type(source)).give_way(source) if type(source) in running else source: listeners
+            for source, listeners in self._sources.items()
+        }
+        for source in running.values():
+            source.close()
+        self._earlier_drops = drops.since(self.drops)
 
     def collect(self) -> Reports:
         """The reports that have arrived since the last call, oldest first, stamped from the monotonic clock.
@@ -98,7 +134,7 @@ class Hub:
             unlisted_reports=self._gate.unlisted_count + sum(listener.stranger_count for listener in self.listeners),
             impossible_reports=self._gate.impossible_count,
         )
-        return own.plus(*(source.drops() for source in self._sources))
+        return own.plus(self._earlier_drops, *(source.drops() for source in self._sources))
 
     def health(self) -> List[ReceiverHealth]:
         """In the order of the site file."""
@@ -126,3 +162,8 @@ class Hub:
         heard = set(reports.tag.tolist()) if quiet else set()
         for expectation in quiet:
             expectation.follow(heard, now_s)
+
+
+def _connection_of(receiver: Receiver) -> Tuple[Any, ...]:
+    """What must be unchanged for a receiver to stay connected through a change of the site."""
+    return (receiver.protocol, receiver.port, bool(receiver.tag), *sorted(receiver.options.items()))

@@ -58,6 +58,12 @@ class Identities:
     """
 
     def __init__(self, tags: TagList) -> None:
+        self.remembered: "collections.OrderedDict[bytes, bytes]" = collections.OrderedDict()  # ids by address
+        self._awaited: Dict[bytes, int] = {}
+        self.follow(tags)
+
+    def follow(self, tags: TagList) -> None:
+        """Take up a list of tags."""
         self.tags = tags
         keyed = [tag for tag in tags if tag.irk]
         self._resolver = Resolver(keyed) if keyed else None
@@ -66,8 +72,8 @@ class Identities:
             for key in _both_orders(tag):
                 self._id_of_name[b"irk:" + key.hex().encode()] = tag.id.encode()
         self._has_patterns = len(tags) > len(tags.by_id)
-        self.remembered: "collections.OrderedDict[bytes, bytes]" = collections.OrderedDict()  # ids by address
-        self._awaited: Dict[bytes, int] = {}
+        for address in [address for address, tag_id in self.remembered.items() if not tags.find(tag_id)]:
+            del self.remembered[address]
 
     def of_advertisement(self, address: bytes, advertisement: bytes) -> bytes:
         """address: as an id."""

@@ -33,7 +33,6 @@ class Listener:
         max_age_s: float = MAX_AGE_S,
         curious: bool = False,
     ) -> None:
-        self.receiver = receiver
         self.identities = identities
         self.lateness = Lateness(batch_s)
         self.expectation = Expectation(site)
@@ -44,6 +43,12 @@ class Listener:
         self.strangers: Set[bytes] = set()
         self._max_age_s = max_age_s
         self._curious = curious
+        self.follow(receiver, site)
+
+    def follow(self, receiver: Receiver, site: Site) -> None:
+        """Take up the receiver's entry in a site."""
+        self.receiver = receiver
+        self.expectation.site = site
         self.anchor = site.anchor_ids.index(receiver.anchor) if receiver.anchor else -1
         beacons = enumerate(site.anchors if receiver.tag else ())
         self._anchor_of_beacon = {anchor.beacon.encode(): index for index, anchor in beacons if anchor.beacon}

@@ -53,6 +53,15 @@ class Source(abc.ABC):
     def close(self) -> None:
         """Stop listening."""
 
+    def give_way(self, successor: Any) -> "Source":
+        """To one of its own kind that was made for a changed site, and has not been started. Returns which one goes on.
+
+        A receiver whose connection is unchanged has the same listener in both, and should lose no report.
+        """
+        self.close()
+        successor.start()
+        return successor
+
     @abc.abstractmethod
     def collect(self) -> Reports:
         """The reports since the last call, in any order, as their listeners have made them."""

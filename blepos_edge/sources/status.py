@@ -35,8 +35,6 @@ class Status:
     def __init__(self, listener: Listener, protocol: Protocol, quiet_s: float) -> None:
         self.listener = listener
         self.protocol = protocol
-        receiver = listener.receiver
-        self.title = f"receiver {receiver.anchor or receiver.tag} on {receiver.place}"
         self.state = OFFLINE
         self.problem: Optional[str] = None
         self.link_share = 0.0
@@ -45,6 +43,11 @@ class Status:
         self._reports_per_s = 0.0
         self._counted_s = -math.inf
         self._counted_reports = 0
+
+    @property
+    def title(self) -> str:
+        receiver = self.listener.receiver
+        return f"receiver {receiver.anchor or receiver.tag} on {receiver.place}"
 
     def health(self) -> ReceiverHealth:
         receiver = self.listener.receiver

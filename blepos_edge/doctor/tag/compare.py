@@ -11,8 +11,8 @@ from blepos_edge.radio.likelihood import angle_spread, deviance, obstructed_rssi
 from blepos_edge.site import Site
 from blepos_edge.site.outline import depths_m, random_places
 
-# A reading is remarked on if it is off by more of its usual errors than this. Among many, some always are.
-ODD_ERRORS, ODD_ERRORS_PER_DOUBLING, FEW_READINGS = 2.0, 0.33, 4  # tuned with benchmarks/diagnoses.py
+# A reading is remarked on if it is off by more of its usual errors than this. Among many alike, some always are.
+ODD_ERRORS, ODD_ERRORS_PER_DOUBLING, FEW_READINGS = 2.0, 0.35, 4  # tuned with benchmarks/diagnoses.py
 LEAST_FOR_POWER = 3  # anchors, to tell the tag's power from one anchor's error
 SURELY_HEARD_DB = 10.0  # over the sensitivity: two of the usual errors
 LEAST_FOR_SILENCE = 3  # reports at the best anchor, for another's silence to be more than a missed packet
@@ -130,7 +130,9 @@ class Comparer:
     def _comparison(self, trial: _Trial, row: int) -> Comparison:
         counts = self._readings.counts
         audible = trial.expected[row, :, RSSI] + trial.power_db[row] > self._site.sensitivity_dbm + SURELY_HEARD_DB
-        doublings = np.log2(max(np.isfinite(self._readings.measured).sum() / FEW_READINGS, 1))
+        rssi_count, *angle_counts = np.isfinite(self._readings.measured).sum(axis=0)
+        alike_counts = np.array([rssi_count, sum(angle_counts), sum(angle_counts)])
+        doublings = np.log2(np.maximum(alike_counts / FEW_READINGS, 1))
         return Comparison(
             place_m=trial.places_m[row],
             floor=trial.floor,

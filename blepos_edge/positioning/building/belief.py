@@ -24,6 +24,7 @@ from blepos_edge.positioning.building import beam as beams
 from blepos_edge.positioning.building.beam import BLUR_SHARE, KEPT_CELLS, Beam, CellTables
 from blepos_edge.positioning.building.motion import Motion, random_walk
 from blepos_edge.positioning.building.silence import POWER_COUNT, POWERS_DB, Silence, SilenceTable, silent_share
+from blepos_edge.positioning.handover import Handover
 from blepos_edge.positioning.links import SHARP_AZIMUTHS, Evidence, azimuth_count
 from blepos_edge.positioning.slots import TagSlots
 from blepos_edge.positioning.window import LOST_S, Window
@@ -171,6 +172,19 @@ class Beliefs:
         self._tags.states[slot] = 0
         for name, value in (("cell_count", len(kept)), ("floor", floor), ("restored", True)):
             self._tags.states[name][slot] = value
+
+    def take_over(self, earlier: "Beliefs", handover: Handover) -> None:
+        """A tag whose floor has gone begins again."""
+        new, old, slots = self._tags, earlier._tags, handover.new_slots
+        handover.copy((new.states, new.belief, new.zone_shares), (old.states, old.belief, old.zone_shares))
+        new.cells[slots] = handover.of.cell[old.cells[handover.old_slots]]
+        zones = old.zones[handover.old_slots]
+        new.zones[slots] = np.where(zones < 0, zones, handover.of.zone[zones.clip(NOWHERE)])
+        new.states["x_m"][slots] += handover.of.shift_m[0]
+        new.states["y_m"][slots] += handover.of.shift_m[1]
+        floor = handover.of.floor[new.states["floor"][slots]]
+        new.states["floor"][slots] = floor.clip(0)
+        new.states["cell_count"][slots[floor == NOWHERE]] = 0
 
     def let_go(self, slot: int) -> None:
         """Undo `restore`. Any other belief lapses by itself."""

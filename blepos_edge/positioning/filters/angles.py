@@ -60,6 +60,7 @@ class AngleFilter:
     def __init__(self, slot_count: int, noise_deg2: np.ndarray, process_scale: float, control_input: bool) -> None:
         self._settings = _Settings(np.array(noise_deg2, float), float(process_scale), bool(control_input))
         self._states = np.zeros((slot_count, len(noise_deg2), 2), _ANGLE_STATE)
+        self.by_slot = [self._states]
         self._counts = self._states["count"]
         self._angles_deg = self._states["angle_deg"]
 

@@ -31,6 +31,7 @@ class DenseHistory:
     def __init__(self, slot_count: int, anchor_count: int) -> None:
         self._history = History(slot_count)
         self._measured_s = np.zeros((slot_count, anchor_count, 3))
+        self.by_slot = [self._history.heard_s, self._measured_s]
         self.forget = self._history.forget
 
     def add(self, reports: SlottedReports) -> DenseWindow:

@@ -44,6 +44,7 @@ class DistanceFilter:
             pushed=np.zeros(shape, np.int64),
             last_s=np.zeros(shape),
         )
+        self.by_slot = list(self._rings)
 
     def update(self, window: DenseWindow) -> np.ndarray:
         """Fold in a window, and return metres, (tags, anchors); NaN before an anchor's first report."""

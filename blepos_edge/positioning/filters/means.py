@@ -40,6 +40,7 @@ class FadingMeans:
         self._time_constants_s = np.array(time_constants_s, float)
         shape = (slot_count, len(time_constants_s), anchor_count)
         self._faded = Faded(means=np.zeros(shape + (4,), np.float32), weights=np.zeros(shape + (3,), np.float32))
+        self.by_slot = list(self._faded)
 
     def update(self, window: DenseWindow) -> Faded:
         """Fold in a window, and return the filter's own state."""

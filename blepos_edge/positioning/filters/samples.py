@@ -23,6 +23,7 @@ class RssiSamples:
     def __init__(self, slot_count: int, anchor_count: int, sample_count: int, sample_s: float) -> None:
         samples_dbm = np.zeros((slot_count, anchor_count, sample_count), np.float32)
         self._held = _Held(samples_dbm, start_s=np.zeros(slot_count), sample_s=float(sample_s))
+        self.by_slot = [samples_dbm, self._held.start_s]
 
     def update(self, window: DenseWindow) -> np.ndarray:
         """Fold in a window, and return dBm, (tags, anchors, samples); NaN for an anchor that is silent."""

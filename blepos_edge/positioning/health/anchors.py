@@ -14,6 +14,7 @@ from blepos_edge.base.simd import single
 from blepos_edge.data.health import AnchorStatus
 from blepos_edge.data.reports import RSSI
 from blepos_edge.positioning.building.belief import USUAL_POWER_SD_DB, Whereabouts
+from blepos_edge.positioning.handover import Handover
 from blepos_edge.positioning.health import faults
 from blepos_edge.positioning.health.tally import Tally
 from blepos_edge.positioning.links import Links
@@ -24,7 +25,7 @@ from blepos_edge.positioning.tracking.tracker import Tracks
 from blepos_edge.positioning.window import SlottedReports, Window
 from blepos_edge.radio.calibration import Calibration
 from blepos_edge.radio.obstacles import FLOOR
-from blepos_edge.site import Positioning, Site
+from blepos_edge.site import NOWHERE, Positioning, Site
 from blepos_edge.site.outline import depths_m
 
 log = logging.getLogger(__name__)
@@ -95,6 +96,20 @@ class AnchorHealth:
 
     def warm_up(self, window: Window, believed: Whereabouts, tracks: Tracks) -> None:
         self._sight(0, window, believed, tracks)
+
+    def take_over(self, earlier: "AnchorHealth", handover: Handover) -> None:
+        """What spoke against an anchor stands, unless its entry has changed."""
+        new_index = handover.of.anchor.tolist()
+        for old_suspect, tally in earlier._tallies.items():
+            suspect = tuple(sorted(new_index[anchor] for anchor in old_suspect))
+            old_entries = {earlier._site.anchors[anchor] for anchor in old_suspect}
+            if NOWHERE in suspect or old_entries != {self._site.anchors[anchor] for anchor in suspect}:
+                continue
+            self._tallies[suspect] = tally
+            if old_suspect in earlier._aside:
+                self._aside[suspect] = earlier._aside[old_suspect]
+        self.trusted = self._every_anchor.copy()
+        self.trusted[[anchor for suspect in self._aside for anchor in suspect]] = False
 
     def statuses(self) -> List[AnchorStatus]:
         problems = {anchor: self._problem(suspect, anchor) for suspect in self._aside for anchor in suspect}

@@ -28,6 +28,7 @@ class Autoencoder(LearnedMethod):
     def __init__(self, anchors: Sequence[Anchor], settings: Dict[str, Any], slot_count: int) -> None:
         self._settings = settings
         self._samples = RssiSamples(slot_count, len(anchors), settings["history"], settings["sample_s"])
+        self.by_slot = self._samples.by_slot
         self._centre_m = np.mean(settings["cells_m"], axis=0)
         x_m, y_m = (settings["cells_m"] - self._centre_m).T
         self._moments = np.column_stack([x_m, y_m, x_m * x_m, x_m * y_m, y_m * y_m])

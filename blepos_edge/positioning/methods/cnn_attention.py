@@ -34,6 +34,7 @@ class CnnAttention(LearnedMethod):
         self._settings = settings
         self._distances = DistanceFilter(slot_count, **settings["distance_filter"])
         self._angles = AngleFilter(slot_count, **settings["angle_filter"])
+        self.by_slot = self._distances.by_slot + self._angles.by_slot
         # An azimuth that can wrap enters as sine and cosine; a direct one stays within 90 degrees and needs no cosine.
         used = [[True, bool(a.angles), a.angles in ("spherical", "polar"), bool(a.angles)] for a in anchors]
         self._used = np.flatnonzero(used)

@@ -58,6 +58,7 @@ class Fusion(LearnedMethod):
         self._settings = settings
         self.knows_zones = settings.get("knows_zones", True)
         self._means = FadingMeans(slot_count, len(anchors), settings["time_constants_s"])
+        self.by_slot = self._means.by_slot
         self._usual_dbm = np.array(settings["usual_rssi_dbm"], float).reshape(len(anchors))
         self._has_angles = np.array([bool(anchor.angles) for anchor in anchors])
         self._spots_m = np.array(settings["surveyed_spots_m"], float).reshape(-1, 2).T.copy()

@@ -15,6 +15,7 @@ from blepos_edge.base.simd import log2, single
 from blepos_edge.data.reports import RSSI
 from blepos_edge.positioning.building.belief import Beliefs, Whereabouts
 from blepos_edge.positioning.fixes import CORRELATION_S, COV_XY, FIX_COLUMNS, LAG_S, LONGEST_FIX_S, VAR_X, VAR_Y, X, Y
+from blepos_edge.positioning.handover import Handover
 from blepos_edge.positioning.links import SHARP_AZIMUTHS, Evidence, azimuth_count
 from blepos_edge.positioning.methods.posterior import MOST_ANCHORS, Heard, Lattice, Moments, posterior
 from blepos_edge.positioning.slots import TagSlots
@@ -132,6 +133,13 @@ class Geometry:
         )
         self._lattice = Lattice.empty()
         self._states = np.zeros(tags.capacity, _TAG_STATE)
+
+    def take_over(self, earlier: "Geometry", handover: Handover) -> None:
+        states, slots = self._states, handover.new_slots
+        handover.copy([states], [earlier._states])
+        states["x_m"][slots] += handover.of.shift_m[0]
+        states["y_m"][slots] += handover.of.shift_m[1]
+        states["floor"][slots] = handover.of.floor[states["floor"][slots]]
 
     def locate(self, window: Window, evidence: Evidence, believed: Whereabouts) -> Tuple[np.ndarray, np.ndarray]:
         """A fix for each tag of the window, and whether it is sharp: made from enough angles to tell rooms apart."""

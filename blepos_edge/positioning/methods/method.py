@@ -19,6 +19,7 @@ class LearnedMethod(abc.ABC):
     input_size: int
     output_size: int
     knows_zones = True  # whether its place tells zones apart better than the building's belief does
+    by_slot: Sequence[np.ndarray] = ()  # all that its filters hold, each with a row for each slot
 
     @abc.abstractmethod
     def __init__(self, anchors: Sequence[Anchor], settings: Dict[str, Any], slot_count: int) -> None:

@@ -9,6 +9,7 @@ from blepos_edge.inference.network import Network
 from blepos_edge.positioning.building.belief import Whereabouts
 from blepos_edge.positioning.filters.dense import DenseHistory, DenseWindow
 from blepos_edge.positioning.fixes import FIX_COLUMNS, FLOOR, PLACE
+from blepos_edge.positioning.handover import Handover
 from blepos_edge.positioning.methods.method import LearnedMethod
 from blepos_edge.positioning.methods.registry import LEARNED_METHODS
 from blepos_edge.positioning.slots import TagSlots
@@ -25,6 +26,7 @@ class ServingModel:
         if card.method not in LEARNED_METHODS:
             raise unusable(model.path, f'this release has no method "{card.method}"')
         self.path = model.path
+        self._onnx_bytes = model.onnx_bytes
         self._calibration = calibration
         self._tags = tags
         try:
@@ -59,6 +61,12 @@ class ServingModel:
         fixes = self.method.fixes(inputs, self.network.run(inputs), given)
         known = believed.inside[rows] & (given[:, FLOOR] >= 0)
         return rows[known], fixes[known]
+
+    def take_over(self, earlier: "ServingModel", handover: Handover) -> None:
+        """The filters of another model are of no use."""
+        if earlier._onnx_bytes == self._onnx_bytes:
+            new, old = ([each._own_s, *each._history.by_slot, *each.method.by_slot] for each in (self, earlier))
+            handover.copy(new, old)
 
     def _as_in_training(
         self, window: Window, places_m: np.ndarray, floor: np.ndarray

@@ -12,9 +12,11 @@ import numpy as np
 
 from blepos_edge.base.jit import entry_kernel
 from blepos_edge.data.reports import Hearing
+from blepos_edge.positioning.handover import Handover
 from blepos_edge.positioning.links import Links, LinkTable, best_of_last_heard
 from blepos_edge.positioning.slots import TagSlots
 from blepos_edge.positioning.window import History
+from blepos_edge.site import NOWHERE
 from blepos_edge.site.settings import LEAST_ABSENT_AFTER_S
 
 ABSENT, PRESENT, UNKNOWN = range(3)
@@ -55,6 +57,12 @@ class Presence:
         alive_s = self._always_s if hearing.alive_s is None else hearing.alive_s
         tables = (self._slots, self._links.table, hearing.anchors, alive_s, self._working_since_s)
         self.due_s = _review(now_s, self._tags.used_count, *tables)
+
+    def take_over(self, earlier: "Presence", handover: Handover) -> None:
+        handover.copy((self.of_slot, self._slots.carried_since_s), (earlier.of_slot, earlier._slots.carried_since_s))
+        self._deaf_slots = np.flatnonzero(self._slots.carried_since_s == math.inf).tolist()
+        kept = np.flatnonzero(handover.of.anchor != NOWHERE)
+        self._working_since_s[handover.of.anchor[kept]] = earlier._working_since_s[kept]
 
     def absent(self) -> np.ndarray:
         return self.of_slot == ABSENT

@@ -3,13 +3,14 @@
 It also holds the tag's last sighting, which outlasts its absence, and which a restart brings back.
 """
 
-from typing import Dict, List, NamedTuple, Optional, Tuple
+from typing import Container, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
 from blepos_edge.base.jit import entry_kernel
 from blepos_edge.data.positions import ENTER, LEAVE, Event, Memories, Memory, Sighting, State
 from blepos_edge.positioning.building.belief import Beliefs
+from blepos_edge.positioning.handover import Handover
 from blepos_edge.positioning.links import Links
 from blepos_edge.positioning.slots import TagSlots
 from blepos_edge.positioning.tracking.presence import ABSENT, AS_PUBLISHED, PRESENT, Presence
@@ -58,6 +59,7 @@ class States:
         self._watched = _Watched(presence.of_slot, zones.change_count, tags.turnover, np.full((tags.capacity, 3), -1))
         self._of_slot: Dict[int, _Tag] = {}
         self._restored_s: Dict[float, None] = {}  # the times that came from an earlier run
+        self._forgotten: List[Tuple[_Tag, Optional[Sighting]]] = []  # by a change of the site, and not yet told
 
     @property
     def present_count(self) -> int:
@@ -67,6 +69,10 @@ class States:
         """The new states by tag name, with None for a tag that is forgotten; and the events."""
         states: Dict[str, Optional[State]] = {}
         events: List[Event] = []
+        while self._forgotten:
+            tag, sighting = self._forgotten.pop()
+            events += self._move(tag, [], sighting.seen_s if sighting else now_s)
+            states[tag.name] = None
         for slot in _changed(self._watched, self._tags.used_count).tolist():
             earlier = self._of_slot.get(slot)
             if earlier and earlier.turnover != self._tags.turnover[slot]:
@@ -105,10 +111,7 @@ class States:
             if slot is None:
                 continue
             tag = self._tag(slot)
-            tag.sighting = sighting._replace(
-                floor=sighting.floor if sighting.floor in floor_names else None,
-                last_zone=sighting.last_zone if sighting.last_zone in zone_index else None,
-            )
+            tag.sighting = self._as_here(sighting, zone_index, floor_names)
             tag.absent = absent
             tag.entered_s = dict(entered_s)
             self._restored_s.update(dict.fromkeys([sighting.seen_s, *entered_s.values()]))
@@ -118,6 +121,41 @@ class States:
                 zones = [zone_index[name] for name in entered_s if name in zone_index]
                 self._zones.restore(slot, floor, zones)
                 self._beliefs.restore(slot, floor, zones[0] if zones else NOWHERE, sighting)
+
+    def take_over(self, earlier: "States", handover: Handover) -> None:
+        """A tag gets a new state only if that has changed. One that has gone, or been renamed, is forgotten."""
+        self._restored_s = earlier._restored_s
+        left = dict(earlier._of_slot)
+        labels, old_labels = self._site.tags.labels, earlier._site.tags.labels
+        zones, floors = set(self._zones.names), set(self._zones.floor_names)
+        untouched = []
+        for old_slot, slot in zip(handover.old_slots.tolist(), handover.new_slots.tolist()):
+            old = left.get(old_slot)
+            if not old or old.turnover != earlier._tags.turnover[old_slot]:
+                continue
+            tag = self._tag(slot)
+            tag.absent = old.absent
+            tag.sighting = old.sighting and self._as_here(old.sighting, zones, floors)
+            if old.name == tag.name:
+                tag.entered_s = left.pop(old_slot).entered_s
+                is_same = tag.sighting == old.sighting and labels.get(tag.name) == old_labels.get(tag.name)
+                if is_same and zones.issuperset(tag.entered_s):
+                    untouched.append(slot)
+        watched = self._watched
+        watched.told[untouched] = np.column_stack([each[untouched] for each in watched[:3]])
+        self._forgotten = [(tag, earlier._sighting(slot, tag)) for slot, tag in left.items()]
+
+    def all_states(self) -> Dict[str, Optional[State]]:
+        """As they were last told. Call it straight after `changes`."""
+        return {tag.name: self._state(slot, []) for slot, tag in self._of_slot.items()}
+
+    @staticmethod
+    def _as_here(sighting: Sighting, zones: Container, floors: Container) -> Sighting:
+        """Without a floor or a zone that the site no longer has."""
+        return sighting._replace(
+            floor=sighting.floor if sighting.floor in floors else None,
+            last_zone=sighting.last_zone if sighting.last_zone in zones else None,
+        )
 
     def shift_restored(self, shift_s: float) -> None:
         """Add to the times that came from an earlier run. They are tied to the wall clock, and ours is not."""

@@ -8,6 +8,7 @@ import numpy as np
 from blepos_edge.base.jit import entry_kernel, inner_kernel
 from blepos_edge.positioning.building.belief import WALKER_M_S, Whereabouts
 from blepos_edge.positioning.fixes import COV_XY, LAG_S, VAR_X, VAR_Y
+from blepos_edge.positioning.handover import Handover
 from blepos_edge.positioning.slots import TagSlots
 from blepos_edge.positioning.tracking.imm import MOVING, STILL, correct_modes, predict_modes, start
 from blepos_edge.positioning.tracking.kalman import VELOCITY
@@ -82,6 +83,10 @@ class Tracker:
         self._step_s = np.zeros(
             (tags.capacity, 2)
         )  # the length and the lag of each tag's last step, if it may be redone
+
+    def take_over(self, earlier: "Tracker", handover: Handover) -> None:
+        handover.copy((*self._filters, *self._before_step), (*earlier._filters, *earlier._before_step))
+        handover.copy([self._step_s], [earlier._step_s])
 
     def update(self, window: Window, fixes: np.ndarray, believed: Whereabouts, sharp: np.ndarray) -> Tracks:
         """sharp: for each tag, whether its fix knows its place better than the belief does."""

@@ -18,6 +18,7 @@ import numpy as np
 
 from blepos_edge.base.jit import entry_kernel, inner_kernel
 from blepos_edge.positioning.building.belief import CHANGE_ODDS, Whereabouts
+from blepos_edge.positioning.handover import Handover
 from blepos_edge.positioning.tracking.tracker import Tracks
 from blepos_edge.positioning.window import LOST_S, Window
 from blepos_edge.site import NOWHERE, Site
@@ -49,6 +50,7 @@ _TAG_STATE = np.dtype(
     [
         ("border_count", np.int64),
         ("restored", np.int64),  # whether its borders are from an earlier run, and it has not been heard since
+        ("unproven", np.int64),  # whether the site has changed since it was last heard
         ("known", np.int64),  # whether it has been heard since it was last absent
         ("probation_s", float),  # that is left
         ("quick_x_m", float),
@@ -77,6 +79,7 @@ class _Memory(NamedTuple):
     floor: np.ndarray
     change_count: np.ndarray
     last_place_m: np.ndarray
+    is_new: np.ndarray  # this one is by zone: whether it came with the last change of the site
 
 
 class Zones:
@@ -94,7 +97,13 @@ class Zones:
         self._borders = np.zeros((slot_count, border_count), _BORDER)
         self._states = np.zeros(slot_count, _TAG_STATE)
         self._memory = _Memory(
-            self._borders, self._states, self.of_slot, self.floor_of_slot, self.change_count, self.last_place_m
+            self._borders,
+            self._states,
+            self.of_slot,
+            self.floor_of_slot,
+            self.change_count,
+            self.last_place_m,
+            np.zeros(len(site.zones), bool),
         )
 
     def update(self, window: Window, tracks: Tracks, believed: Whereabouts, sharp: np.ndarray) -> np.ndarray:
@@ -116,6 +125,17 @@ class Zones:
         self._states["restored"][slot] = True
         self.of_slot[slot] = zones[0] if zones else NOWHERE
         self.floor_of_slot[slot] = floor
+
+    def take_over(self, earlier: "Zones", handover: Handover) -> None:
+        """A tag stays in those of its zones that are left. It enters a new one at once, if that is where it is."""
+        slots = handover.new_slots
+        handover.copy((self._states, self.last_place_m), (earlier._states, earlier.last_place_m))
+        borders, old_borders = ((each._borders, each._states["border_count"]) for each in (self, earlier))
+        handover.copy_entries(borders, old_borders, "zone", handover.of.zone)
+        self.of_slot[slots] = handover.of.zone[earlier.of_slot[handover.old_slots]]
+        self.floor_of_slot[slots] = handover.of.floor[earlier.floor_of_slot[handover.old_slots]]
+        self._states["unproven"][slots] = True
+        self._memory.is_new[:] = ~np.isin(np.arange(len(self._site.zones)), handover.of.zone)
 
     def let_go(self, slot: int) -> None:
         """Take a tag out of every zone. When it is next heard, it enters those that it is in at once."""
@@ -199,11 +219,13 @@ def _follow(
         for entry in range(count):
             border = borders[entry]
             crossing = afresh or border.zone == claimed or border.evidence_s > THRESHOLD_S
+            crossing |= state.unproven and memory.is_new[border.zone]
             if crossing and border.past_m > (accuracy_m if state.probation_s > 0 else 0.0):
                 _cross(borders, count, entry, index)
                 memory.change_count[slot] += 1
             elif state.probation_s > 0:
                 border.evidence_s = 0.0
+        state.unproven = False
         state.border_count, memory.zone[slot] = _tidy(borders, count, index)
 
 

@@ -13,7 +13,7 @@ _DROPS = {
     "oversized_messages": "messages that were too large",
     "shed_messages": "messages that came faster than they could be decoded",
     "swapped_reports": "reports from a board on the wrong port",
-    "stale_reports": "reports too old, from a port that had just opened, a lagging link or a freeze of the program",
+    "stale_reports": "reports of unknown age or too old, from a port that had just opened, a lagging link or a freeze",
     "impossible_reports": "impossible measurements",
     "poor_packets": "packets' angles, which fitted no direction",
 }

@@ -124,6 +124,8 @@ class ServiceIntake(Intake):
             self._meet_run(batch, received_s)
         else:
             self._count_lost(batch.first - self.last.first - self.last.reports.size)
+        if not self.last or batch.site != self.last.site:
+            self._compare_sites(batch)
         self.last = batch
         self._received_s = received_s
         self._clock.observe(batch.clock_s, received_s)
@@ -136,13 +138,15 @@ class ServiceIntake(Intake):
             self._counts[RESTARTED] += gap_s
             log.warning("the service has restarted, which leaves a gap of %d s", gap_s)
         self._clock = RemoteClock()  # its machine may have rebooted
+
+    def _compare_sites(self, batch: Batch) -> None:
         parts = differing_parts(self._fingerprints, batch.site)
         self.difference = None
         if parts:
             self.difference = (
                 f"the service runs with a site file that differs from {self._site.path} in its {', '.join(parts)}. "
-                "It relays only its own receivers and tags. If the file was changed since it started: "
-                "sudo systemctl restart blepos-edge"
+                "It relays only its own receivers and tags. If the file was changed since it was read: "
+                "sudo systemctl reload blepos-edge"
             )
             log.warning("%s", self.difference)
 

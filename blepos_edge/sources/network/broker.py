@@ -19,7 +19,7 @@ from blepos_edge.sources.network.delay import BrokerDelay
 from blepos_edge.sources.network.format import MALFORMED, Format, News, Reading, node_key
 from blepos_edge.sources.network.mailbox import Mailbox
 from blepos_edge.sources.network.node import Node, NodeSource
-from blepos_edge.sources.source import Protocol
+from blepos_edge.sources.source import Protocol, Source
 
 CONNECT_WAIT_S = 0.5
 FROZEN_S = 3.0  # without an answer for this long, the broker is as good as down
@@ -43,6 +43,10 @@ class _Route:
         self.filters = widest(each for topic in topics.values() for each in self.format.filters(topic))
         self.matches = matcher(self.filters)
         self._named = functools.lru_cache(4096)(lambda name: self._by_name.get(node_key(name)))
+
+    def replace_nodes(self, by_listener: Mapping[Listener, Node]) -> None:
+        self._by_name = {name: by_listener.get(node.listener, node) for name, node in self._by_name.items()}
+        self._own_topics = {by_listener.get(node.listener, node): own for node, own in self._own_topics.items()}
 
     def node_of(self, news: News, topic: str) -> Optional[Node]:
         if news.node is not None:
@@ -73,8 +77,8 @@ class BrokerSource(NodeSource):
             self.nodes.append(Node(listener, protocol, protocol.decoder.heartbeat_s, UNHEARD))
             nodes_of[protocol.name].append(self.nodes[-1])
         self._routes = [_Route(protocols[name].decoder, nodes) for name, nodes in nodes_of.items()]
-        filters = widest(each for route in self._routes for each in route.filters)
-        self._connection = BulkConnection(site.mqtt, filters, self._receive, self._note_answer)
+        self._filters = widest(each for route in self._routes for each in route.filters)
+        self._connection = BulkConnection(site.mqtt, self._filters, self._receive, self._note_answer)
         self._mailbox: Mailbox[_Delivery] = Mailbox()
         self._counts: Dict[str, int] = collections.Counter()  # by their names in Drops
         self._session = 0
@@ -86,6 +90,20 @@ class BrokerSource(NodeSource):
 
     def close(self) -> None:
         self._connection.close()
+
+    def give_way(self, successor: "BrokerSource") -> Source:
+        own = {node.listener: node for node in self.nodes}
+        has_new_nodes = any(node.listener not in own for node in successor.nodes)
+        self.nodes = [own.get(node.listener, node) for node in successor.nodes]
+        formats = {type(route.format): route.format for route in self._routes}
+        self._routes = successor._routes
+        for route in self._routes:
+            route.format = formats.get(type(route.format), route.format)
+            route.replace_nodes(own)
+        if has_new_nodes or self._filters != successor._filters:
+            self._filters = successor._filters
+            self._connection.subscribe_afresh(self._filters)  # which also brings the retained statuses
+        return self
 
     def collect(self) -> Reports:
         now_s = time.monotonic()

@@ -18,7 +18,7 @@ from blepos_edge.sources.listener import Listener
 from blepos_edge.sources.network.mailbox import Mailbox
 from blepos_edge.sources.network.node import Node, NodeSource
 from blepos_edge.sources.serial.opening import HELD, host_and_port
-from blepos_edge.sources.source import Protocol
+from blepos_edge.sources.source import Protocol, Source
 
 UDP = "udp://"
 RETRY_S = 0.5
@@ -83,8 +83,9 @@ class _Board:
             return NO_REPORTS
         arrived_s, lines = zip(*self.lines)
         self.lines = []
+        bad_bytes_before = self.decoder.bad_byte_count
         result = self.decoder.parse(b"\n".join([*lines, b""]))
-        self.node.bad_byte_count = self.decoder.bad_byte_count
+        self.node.bad_byte_count += self.decoder.bad_byte_count - bad_bytes_before
         if not len(result.ids):
             return NO_REPORTS
         self.node.hear(arrived_s[-1])
@@ -159,6 +160,21 @@ class UdpSource(NodeSource):
     def close(self) -> None:
         for address in self._addresses:
             address.socket.closing = True
+
+    def give_way(self, successor: "UdpSource") -> Source:
+        sockets = {address.socket.url: address.socket for address in self._addresses}
+        nodes = {node.listener: node for node in self.nodes}
+        for address in successor._addresses:
+            if address.socket.url in sockets:
+                address.socket = sockets.pop(address.socket.url)
+            else:
+                address.socket.thread.start()
+            for board in address.boards:
+                board.node = nodes.get(board.node.listener, board.node)
+        for unused in sockets.values():
+            unused.closing = True
+        successor.nodes = [nodes.get(node.listener, node) for node in successor.nodes]
+        return successor
 
     def collect(self) -> Reports:
         now_s = time.monotonic()

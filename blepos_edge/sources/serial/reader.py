@@ -52,6 +52,15 @@ class Reader:
         for port in self._ports:
             port.close()
 
+    def follow(self, ports: Sequence[Port]) -> None:
+        """Read these from now on. Those that it has been reading stay open."""
+        with self._lock:
+            earlier, self._ports = self._ports, ports
+        for port in set(earlier).difference(ports):
+            port.close()
+        for port in set(ports).difference(earlier):
+            port.start()
+
     def catch_up(self) -> Tuple[float, float]:
         """Read what is waiting now. Returns the time, and the longest gap between reads since the last call."""
         if not self._thread.is_alive():

@@ -46,6 +46,16 @@ class SerialSource(Source):
     def close(self) -> None:
         self._reader.close()
 
+    def give_way(self, successor: "SerialSource") -> Source:
+        own = {status.listener: status for status in self._statuses}
+        self._statuses = []
+        for status in successor._statuses:
+            earlier = own.get(status.listener)
+            has_same_key = earlier and earlier.link.receiver.options == status.link.receiver.options
+            self._statuses.append(earlier if earlier and has_same_key else status)
+        self._reader.follow([status.link.port for status in self._statuses])
+        return self
+
     def collect(self) -> Reports:
         now_s, self.read_gap_s = self._reader.catch_up()
         parts = []
