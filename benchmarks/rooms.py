@@ -62,6 +62,21 @@ def building(floor_count: int, rooms_across: int, rooms_along: int, anchor_every
 BUILDING = (building(3, 6, 3, anchor_every=2), 2.0)
 
 
+def hall() -> Site:
+    """An L of 120 x 80 m, with 60 zones of long names, of which some are triangles, and an array over every third."""
+    outline_m = np.array([[0, 0], [120, 0], [120, 40], [60, 40], [60, 80], [0, 80.0]])
+    corners_m = [np.array([x, y]) for y in range(0, 80, 10) for x in range(0, 120, 12) if x < 60 or y < 40]
+    zones = []
+    for number, corner_m in enumerate(corners_m, 1):
+        shape = [[0, 0], [12, 0], [0, 10]] if number % 7 == 0 else [[0, 0], [12, 0], [12, 10], [0, 10]]
+        zones.append(Zone(f"Incoming goods inspection bay {number}", (corner_m + shape).astype(float)))
+    anchors = [
+        Anchor(f"ceiling-array-{number}", (x + 6.0, y + 5.0, 7.0), "polar", 0.0, -90.0)
+        for number, (x, y) in enumerate(np.array(corners_m[::3]).tolist(), 1)
+    ]
+    return Site(Path("simulated"), "hall", (Floor(outline_m),), 1.2, tuple(anchors), zones=tuple(zones))
+
+
 def document_of(site: Site) -> Dict[str, Any]:
     """The tables of a site file for one of these sites."""
 

@@ -100,7 +100,7 @@ def open_page():
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-quic"])
 
         def open_it(server, **device):
-            page = browser.new_page(**device)
+            page = browser.new_context(**device).new_page()
             page.on("pageerror", complaints.append)
             page.on("dialog", complaints.append)
             page.on("request", lambda request: request.url.startswith("http://127.0.0.1") or complaints.append(request))

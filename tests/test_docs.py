@@ -52,7 +52,7 @@ def test_the_services_example_site_loads():
 
 
 def test_every_key_of_the_site_file_is_described():
-    manual = "".join(read(f"docs/{name}.md") for name in ("site-file", "home-assistant", "map"))
+    manual = "".join(read(f"docs/{name}.md") for name in ("site-file", "home-assistant", "map", "history"))
     assert [
         key
         for keys in [*TABLES.values(), *(protocol.keys for protocol in PROTOCOLS.values())]

@@ -12,6 +12,7 @@ import segno
 from harness import BLEPOS, Process, wait_for
 from house import HOUSE, visit
 from live import FORKLIFT
+from maps import fitted_pixels
 from support import blepos, patched, simulated, survey_of
 
 from blepos_edge.config.load import load_site, parse_site
@@ -55,9 +56,8 @@ def act(survey, action, status=200, **keys):
 def tap_floor(page, site, place_m):
     """Where a fitted view draws that place."""
     box = page.locator("#floor").bounding_box()
-    size_px = np.array([box["width"], box["height"]])
-    scale = ((size_px - 96) / np.ptp(site.box_m, axis=0)).min()
-    x_px, y_px = size_px / 2 + (place_m - site.box_m.mean(axis=0)) * [scale, -scale]
+    middle_px, scale = fitted_pixels(page, site)
+    x_px, y_px = middle_px + (place_m - site.box_m.mean(axis=0)) * scale
     page.touchscreen.tap(box["x"] + x_px, box["y"] + y_px)
 
 
@@ -81,7 +81,7 @@ def test_on_a_phone_rooms_and_spots_on_two_floors_are_recorded_and_undone(live, 
     page.get_by_text("1 of 6 rooms are done").wait_for()
     page.get_by_role("button", name="upper").tap()
     page.get_by_role("button", name="Spots").tap()
-    tap_floor(page, run.site, (-1.2, 2))
+    tap_floor(page, run.site, (-0.75, 2))
     page.get_by_text("That is outside the outline").wait_for()
     tap_floor(page, run.site, (9, 1))
     page.get_by_text(re.compile(r"Recorded \d+ reports at .* on upper")).wait_for()

@@ -8,10 +8,12 @@ example: blepos check site.toml
 import argparse
 import contextlib
 
+from blepos_edge.base.errors import UserError
 from blepos_edge.broker.connection import Connection
 from blepos_edge.cli import options
 from blepos_edge.positioning.pipeline import Pipeline
 from blepos_edge.sources.hub import Hub
+from blepos_edge.web.drawing import read_plans
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,3 +32,7 @@ def main(args: argparse.Namespace) -> None:
     print(f"{site.path} loads: method {serving.method}, on {serving.backend} ({serving.backend_reason}).")
     if not site.receivers or not site.tags:
         print("It serves for recordings. To run, it needs a [[receiver]] and a [[tag]].")
+    try:
+        read_plans(site)
+    except UserError as error:
+        print(f"The map would not start, though: {error}")

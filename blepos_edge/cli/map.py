@@ -1,5 +1,7 @@
 """Serve a live map of a site, fed from its MQTT broker. It runs on the Jetson or on any other computer.
 
+It follows the site file as that changes, serves /metrics, and keeps the history if the file has [history].
+
 example: blepos map site.toml
 """
 
@@ -26,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # it is meant for the daemon; this sees a change by itself
     with contextlib.suppress(KeyboardInterrupt), serving(options.site(args), args.port, args.bind) as address:
         print(f"The map is at {address}", flush=True)
         signal.pause()

@@ -60,7 +60,7 @@ def conclude(site: Site, recording: Path, improvement: Improvement) -> Outcome:
     map_path = write_site(site, improvement.site, out)
     elsewhere = map_path and map_path.resolve().parent != site.path.resolve().parent
     besides = f", copy {map_path} into the same folder," if elsewhere else ""
-    advice = f"Wrote {out}. To use it, copy it over {site.path}{besides} and restart the service."
+    advice = f"Wrote {out}. To use it, copy it over {site.path}{besides} and reload the service."
     return Outcome(str(out), figures, list(improvement.findings), advice)
 
 

@@ -13,6 +13,7 @@ from blepos_edge.base.errors import UserError
 from blepos_edge.guide.guide import Guide, Refusal
 from blepos_edge.guide.news import news
 from blepos_edge.web.app import page_app
+from blepos_edge.web.drawing import draw
 
 DEFAULT_PORT = 8485
 SECRET_BYTES = 16
@@ -38,7 +39,8 @@ class Gatekeeper:
 
 
 def make_app(guide: Guide) -> bottle.Bottle:
-    app = page_app(guide.site, "blepos_edge.guide", ["survey.js", "survey.css"])
+    drawing = draw(guide.site)
+    app = page_app(lambda: drawing, "blepos_edge.guide", ["survey.js", "survey.css"])
     by_rooms = any(zone.walls for zone in guide.site.zones)
 
     @app.get("/api/news")

@@ -1,120 +1,158 @@
 """What the map knows: the latest of each tag and of the daemon, taken from the broker and trusted in nothing."""
 
+import collections
 import json
 import math
 import threading
 import time
-from typing import Any, Dict, List, Optional, Tuple
+import uuid
+from typing import Any, Callable, Deque, Dict, List, Optional, Tuple
 
-from paho.mqtt.client import MQTTMessage
-
-from blepos_edge.broker.connection import Connection
+from blepos_edge.broker.bulk import BulkConnection, Message
 from blepos_edge.broker.topics import ALIVE, ALIVE_FOR_S, HEARTBEAT_S, ONLINE, Topics
-from blepos_edge.data.health import Health
+from blepos_edge.history.keeper import Keeper
+from blepos_edge.history.thinning import Place
+from blepos_edge.map.checks import MALFORMED, HealthView, number, place_in, read_health, text, unix_time
 from blepos_edge.site import Site
 
-MAX_TAGS, MAX_TEXT, MAX_PAYLOAD_BYTES = 8192, 300, 4_000_000
-FORGET_AFTER_S = 600.0
+MAX_TAGS = 8192
+CLOCK_SAMPLES = 30
 
 
-def _text(value: Any) -> Optional[str]:
-    return value[:MAX_TEXT] if isinstance(value, str) else None
+class Tag:
+    """What its state and its last position say."""
 
-
-def _number(value: Any) -> float:
-    if not math.isfinite(value):
-        raise ValueError(value)
-    return float(value)
+    def __init__(self) -> None:
+        self.label: Optional[str] = None
+        self.present: Optional[bool] = None
+        self.has_state = False
+        self.place: Optional[Place] = None
+        self.seen_s = -math.inf  # by the daemon's wall clock
+        self.is_followed = False  # whether that is from a position, or else only from its last change of state
+        self.last_zone: Optional[str] = None
+        self.version = 0
 
 
 class Feed:
-    def __init__(self, site: Site) -> None:
-        self.connection = Connection(site.mqtt)
+    """keeper: gives the history's keeper, if there is one now."""
+
+    def __init__(self, site: Site, keeper: Callable[[], Optional[Keeper]]) -> None:
+        self._keeper = keeper
         self.dropped_count = 0  # messages that were malformed, or about a tag too many
+        self.health: Optional[HealthView] = None
         self._lock = threading.Lock()
-        self._tags: Dict[str, Tuple[float, list]] = {}  # when its position arrived, and the position
+        self._tags: Dict[str, Tag] = {}
+        self._edition = uuid.uuid4().hex  # changes when a tag goes, so that pages fetch them all again
+        self._version = 0
         self._online: Optional[bool] = None
-        self._health: Dict[str, Any] = {}
         self._heard_s = time.monotonic()  # from the daemon; or, if it is not known to be alive, from the broker
         self._alive = False  # whether the daemon has spoken since the broker sent what it had retained
+        self._leads_s: Deque[float] = collections.deque(maxlen=CLOCK_SAMPLES)  # of our wall clock over the daemon's
         topics = Topics(site)
-        self.connection.subscribe(topics.status, self._take_status)
-        self.connection.subscribe(topics.alive, self._take_alive)
-        for topic, take in ((topics.position("+"), self._take_position), (topics.health, self._take_health)):
-            self.connection.subscribe(topic, lambda message, take=take: self._take(take, message))  # type: ignore[misc]
+        self._root = f"{topics.root}/".encode()
+        filters = [topics.status, topics.alive, topics.health, topics.state("+"), topics.position("+")]
+        self.connection = BulkConnection(site.mqtt, filters, self._take_all, lambda: None, quiet=False)
 
-    def news(self, since_s: float) -> Dict[str, Any]:
-        """The state of things, with the tags that have moved since a monotonic time."""
-        now_s = time.monotonic()
+    @property
+    def daemon_time_s(self) -> float:
+        """Its wall clock now. The promptest `health` shows best how that differs from ours."""
+        return time.time() - min(self._leads_s.copy(), default=0.0)
+
+    def tags(self) -> List[Tuple[str, Tag]]:
         with self._lock:
-            self._tags = {tag: entry for tag, entry in self._tags.items() if now_s - entry[0] < FORGET_AFTER_S}
-            tags = [
-                [tag, round(now_s - heard_s, 2), *place]
-                for tag, (heard_s, place) in self._tags.items()
-                if heard_s >= since_s
-            ]
-        return {"trouble": self._trouble(now_s), "health": self._health, "tags": tags, "dropped": self.dropped_count}
+            return list(self._tags.items())
 
-    def _trouble(self, now_s: float) -> Optional[str]:
+    def news(self, edition: str, version: int) -> Dict[str, Any]:
+        """The tags that have changed since the news of that edition and version."""
+        now_s = self.daemon_time_s
+        with self._lock:
+            since = version if edition == self._edition else -1
+            rows = [_row(name, tag, now_s) for name, tag in self._tags.items() if tag.version > since]
+            return {"edition": self._edition, "version": self._version, "time_s": now_s, "tags": rows}
+
+    @property
+    def trouble(self) -> Optional[str]:
+        """Why nothing that is shown is current."""
+        quiet_s = time.monotonic() - self._heard_s
         if not self.connection.up:
             return f"The broker at {self.connection.address} is down: {self.connection.problem or 'no answer yet'}."
         if not self._online:
             return "The daemon is down. Start it with: sudo systemctl start blepos-edge"
-        if not self._alive and now_s - self._heard_s < 2 * HEARTBEAT_S:
+        if not self._alive and quiet_s < 2 * HEARTBEAT_S:
             return "Waiting for a sign of life from the daemon."
         if not self._alive:
             return "The daemon is down, though the broker still holds online. That happens after a power cut."
-        if now_s - self._heard_s > ALIVE_FOR_S:
+        if quiet_s > ALIVE_FOR_S:
             return "Nothing is coming from the daemon. It or the broker may be frozen."
         return None
 
-    def _take(self, take: Any, message: MQTTMessage) -> None:
-        try:
-            take(message.payload[:MAX_PAYLOAD_BYTES].decode())
-        except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
-            self.dropped_count += 1
+    def _take_all(self, messages: List[Message]) -> None:
+        with self._lock:
+            for topic, payload, retained in messages:
+                try:
+                    self._take(topic[len(self._root) :], payload, retained)
+                except MALFORMED:
+                    self.dropped_count += 1
 
-    def _take_status(self, message: MQTTMessage) -> None:
-        self._online, self._heard_s = message.payload == ONLINE.encode(), time.monotonic()
-        self._alive = not message.retain
-
-    def _take_alive(self, message: MQTTMessage) -> None:
-        if message.payload == ALIVE.encode():
+    def _take(self, ending: bytes, payload: bytes, retained: bool) -> None:
+        if ending.endswith(b"/position"):
+            self._take_position(json.loads(payload.decode()), retained)
+        elif ending.endswith(b"/state"):
+            self._take_state(ending.split(b"/")[1].decode(), json.loads(payload.decode()) if payload else None)
+        elif ending == b"health":
+            self.health = read_health(payload.decode())
+            self._leads_s.append(time.time() - self.health.health.time_s)
+            self._note_life()
+        elif ending == b"status":
+            self._online, self._alive, self._heard_s = payload == ONLINE.encode(), not retained, time.monotonic()
+        elif payload == ALIVE.encode():
             self._note_life()
 
     def _note_life(self) -> None:
         self._alive, self._heard_s = True, time.monotonic()
 
-    def _take_position(self, text: str) -> None:
-        position = json.loads(text)
-        tag = _text(position["tag"])
-        place: List[Any] = [
-            *(_number(position[key]) for key in ("x_m", "y_m", "accuracy_m")),
-            _text(position.get("zone")),
-            _text(position.get("floor")),
-            position.get("inside") is not False,
-        ]
-        with self._lock:
-            if not tag or (len(self._tags) >= MAX_TAGS and tag not in self._tags):
-                raise ValueError(tag)
-            self._tags[tag] = (time.monotonic(), place)
-        self._note_life()
+    def _changed(self, name: Optional[str]) -> Tag:
+        if not name or (len(self._tags) >= MAX_TAGS and name not in self._tags):
+            raise ValueError("no tag, or one too many")
+        if name not in self._tags:
+            self._tags[name] = Tag()
+        self._version += 1
+        self._tags[name].version = self._version
+        return self._tags[name]
 
-    def _take_health(self, text: str) -> None:
-        """Sum the receivers up by anchor: its state is that of its worst."""
-        health = Health.from_json(text)
-        anchors = {}
-        for receiver in sorted(health.receivers, key=lambda receiver: bool(receiver.problem)):
-            name = _text(receiver.anchor) or f"receiver on {_text(receiver.tag)}"
-            rate = _number(receiver.reports_per_s)
-            anchors[name] = {"state": _text(receiver.state), "problem": _text(receiver.problem), "rate": rate}
-        for anchor in health.pipeline.anchors:
-            if anchor.problem:
-                anchors[str(_text(anchor.id))] = {"state": "set aside", "problem": _text(anchor.problem), "rate": None}
-        self._health = {
-            "anchors": anchors,
-            "method": _text(health.pipeline.method),
-            "backend": _text(health.pipeline.backend),
-            "model_error": _text(health.pipeline.model_error),
-        }
-        self._note_life()
+    def _take_position(self, keys: Dict[str, Any], retained: bool) -> None:
+        name, place, time_s = text(keys["tag"]), place_in(keys), unix_time(keys["time_s"])
+        tag = self._changed(name)
+        tag.place, tag.seen_s, tag.is_followed = place, time_s, True
+        tag.last_zone = place.zone or tag.last_zone
+        keeper = self._keeper()
+        if not retained:
+            self._note_life()
+            if keeper and name:
+                keeper.add_position(name, time_s, place)
+
+    def _take_state(self, name: str, keys: Optional[Dict[str, Any]]) -> None:
+        keeper = self._keeper()
+        if keeper and (keys is None or keys["present"] is not True):
+            keeper.end_stay(name)
+        if keys is None:
+            if self._tags.pop(name, None):
+                self._edition = uuid.uuid4().hex
+            return
+        is_placed = keys.get("seen_s") is not None
+        place, seen_s = (place_in(keys), number(keys["seen_s"])) if is_placed else (None, -math.inf)
+        tag = self._changed(text(name))
+        tag.label, tag.has_state = text(keys.get("label")), True
+        tag.present = keys["present"] if isinstance(keys["present"], bool) else None
+        if place and seen_s > tag.seen_s:
+            tag.place, tag.seen_s, tag.is_followed = place, seen_s, False
+        tag.last_zone = text(keys.get("last_zone")) or tag.last_zone
+
+
+def _row(name: str, tag: Tag, now_s: float) -> Dict[str, Any]:
+    row: Dict[str, Any] = {"name": name, "label": tag.label, "present": tag.present if tag.has_state else "unstated"}
+    if tag.place:
+        x_m, y_m, accuracy_m, zone, floor, inside = tag.place
+        row.update(x=x_m, y=y_m, accuracy=accuracy_m, zone=zone, level=floor, inside=inside, lastZone=tag.last_zone)
+        row.update(age=round(max(now_s - tag.seen_s, 0.0), 2), followed=tag.is_followed)
+    return row

@@ -1,17 +1,17 @@
-"""The map's web server. It is read-only, and serves nothing but the page, the site's drawing and the feed."""
+"""The map's web server. It is read-only, and serves the page, the news, the history and the metrics."""
 
 import contextlib
 import ipaddress
-import json
 import logging
 import socket
-import time
-from typing import Iterator
+from typing import Any, Dict, Iterator
 from urllib.parse import urlsplit
 
 import bottle
 
-from blepos_edge.map.feed import Feed
+from blepos_edge.map import metrics, past
+from blepos_edge.map.checks import text
+from blepos_edge.map.watcher import Watcher
 from blepos_edge.site import Site
 from blepos_edge.web.app import page_app
 from blepos_edge.web.server import EVERY_ADDRESS, as_url, serving_app
@@ -19,7 +19,7 @@ from blepos_edge.web.server import EVERY_ADDRESS, as_url, serving_app
 log = logging.getLogger(__name__)
 
 DEFAULT_PORT = 8484
-FRAME_S = 0.1
+PAGE_FILES = ("map.js", "map.css", "tags.js", "past.js", "words.js")
 
 
 def _is_ours(host_header: str, bind: str) -> bool:
@@ -37,23 +37,37 @@ def _is_loopback(bind: str) -> bool:
     return bind in ("localhost", "::1") or bind.startswith("127.")
 
 
-def make_app(site: Site, feed: Feed, bind: str) -> bottle.Bottle:
-    app = page_app(site, "blepos_edge.map", ["map.js", "map.css"])
+def make_app(watcher: Watcher, bind: str) -> bottle.Bottle:
+    app = page_app(lambda: watcher.drawing, "blepos_edge.map", PAGE_FILES)
+    past.add_routes(app, watcher)
 
     @app.hook("before_request")
     def guard() -> None:
         if not _is_ours(bottle.request.environ.get("HTTP_HOST", ""), bind):
             bottle.abort(403, "Open the map by this machine's own name or address.")
 
-    @app.get("/events")
-    def events() -> Iterator[str]:
-        bottle.response.content_type = "text/event-stream"
-        since_s = 0.0
-        while True:
-            now_s = time.monotonic()
-            yield f"retry: 1000\ndata: {json.dumps(feed.news(since_s), separators=(',', ':'))}\n\n"
-            since_s = now_s
-            time.sleep(FRAME_S)
+    @app.get("/news")
+    def news() -> Dict[str, Any]:
+        """Pages ask several times a second. A stream would take one of the six connections that a browser allows."""
+        feed, given = watcher.feed, bottle.request.query
+        trouble = feed.trouble
+        view = None if trouble else feed.health
+        is_known = view and given.get("health") == str(view.health.time_s)
+        return {
+            **feed.news(given.get("edition", ""), given.get("version", -1, type=int)),
+            "site": watcher.drawing.version,
+            "history": bool(watcher.keeper),
+            "trouble": trouble,
+            "faults": watcher.faults(),
+            "health": view and str(view.health.time_s),
+            "method": view and text(view.health.pipeline.method),
+            "anchors": None if is_known else view.anchors if view else [],
+        }
+
+    @app.get("/metrics")
+    def for_prometheus() -> bytes:
+        bottle.response.content_type = metrics.CONTENT_TYPE
+        return metrics.render(watcher)
 
     return app
 
@@ -61,9 +75,8 @@ def make_app(site: Site, feed: Feed, bind: str) -> bottle.Bottle:
 @contextlib.contextmanager
 def serving(site: Site, port: int, bind: str = "127.0.0.1") -> Iterator[str]:
     """Serve the map in the background, and yield its address. Port 0 takes any free one."""
-    feed = Feed(site)
-    with serving_app(make_app(site, feed, bind), port, bind) as port, contextlib.closing(feed.connection):
+    watcher = Watcher(site)
+    with serving_app(make_app(watcher, bind), port, bind) as port, watcher:
         if not _is_loopback(bind):
-            log.warning("the map has no password: whoever can reach %s sees where every tag is", bind)
-        feed.connection.start()
+            log.warning("the map has no password: whoever can reach %s sees where every tag is and was", bind)
         yield as_url(socket.gethostname() if bind in EVERY_ADDRESS else bind, port)

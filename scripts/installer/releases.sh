@@ -7,6 +7,7 @@
 
 RELEASES=$PREFIX/releases
 UNIT=/etc/systemd/system/blepos-edge.service
+MAP_UNIT=/etc/systemd/system/blepos-map.service
 RULES=/etc/udev/rules.d/70-blepos-edge.rules
 SWITCHING=false # while it is true, the links may not yet name all that must be kept
 
@@ -80,6 +81,26 @@ take_over() { # RELEASE
     fi
     SWITCHING=false
     [[ -z $problem ]] || die "$problem"
+}
+
+remove_map() {
+    [[ -e $MAP_UNIT ]] || return 0
+    if booted; then systemctl stop blepos-map; fi
+    systemctl disable -q blepos-map
+    rm $MAP_UNIT
+    if booted; then systemctl daemon-reload; fi
+}
+
+# The map's service runs the current release, if it is wanted. A release that has no unit for it keeps the one there is.
+follow_with_map() {
+    [[ $map != no-map ]] || remove_map
+    [[ $map == map || -e $MAP_UNIT ]] || return 0
+    local unit=$PREFIX/current/systemd/${MAP_UNIT##*/}
+    [[ ! -e $unit ]] || install -m 644 "$unit" $MAP_UNIT
+    [[ $map != map ]] || systemctl enable -q blepos-map
+    booted || return 0
+    systemctl daemon-reload
+    if [[ $map == map ]]; then systemctl restart blepos-map; else systemctl try-restart blepos-map; fi
 }
 
 # Those that failed or have been superseded twice, and the kernels that were compiled before either of the kept ones.

@@ -36,6 +36,22 @@ def assert_calibrates(machine):
     assert "Wrote" in machine.run("cd /run; blepos calibrate turned.toml survey.csv --out calibrated.toml")
 
 
+def assert_reloads_and_has_its_map(machine):
+    process = machine.service("MainPID")
+    machine.write(SITE, '[history]\n[[zone]]\nname = "all"\noutline_m = [[0, 0], [12, 0], [12, 8], [0, 8]]\n', "a")
+    machine.run("systemctl reload blepos-edge")
+    assert machine.receive("health")["reloads"] == 1
+    fetch = "/opt/blepos-edge/bin/python -c 'import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).read())'"
+    wait_for(lambda: machine.succeeds(f"{fetch} http://127.0.0.1:8484/metrics | grep -q 'history_writing[^ ]* 1'"), 60)
+    assert "127.0.0.1:8484" in machine.run("ss -ltn") and machine.succeeds("ls /var/lib/blepos-edge/lab-history.sqlite")
+
+    machine.run(f"sed -i s/tag_height_m/tag_hieght_m/ {SITE}; ! systemctl reload blepos-edge")
+    assert 'Did you mean "tag_height_m"' in machine.journal() and "tag_h" in machine.service("StatusText")
+    assert machine.service("MainPID") == process and machine.receive("tags/forklift/position")
+    machine.install("--uninstall")
+    assert ":8484" not in machine.run("ss -ltn") and not machine.path("/etc/systemd/system/blepos-map.service").exists()
+
+
 def running_release(machine):
     return machine.run(f"tr '\\0' '\\n' </proc/{machine.service('MainPID')}/cmdline").split("/bin/python")[0]
 
@@ -59,9 +75,10 @@ def test_jetpack_4_compiles_numba_on_llvm_9_and_serves_on_the_gpu(machine):
 
 def test_jetpack_4_without_cuda_goes_on_with_the_cpu(machine):
     machine.become(JETPACK_4, sdk=False)
-    assert "on the CPU. PyCUDA cannot be compiled without cuda.h" in machine.install()
+    assert "on the CPU. PyCUDA cannot be compiled without cuda.h" in machine.install("--map")
     assert "nvidia-jetpack" not in machine.read("/stand-in/installed")
     assert serve_the_example_model(machine)["backend"] == "onnxruntime"
+    assert_reloads_and_has_its_map(machine)
 
 
 def test_requirements_that_do_not_resolve_stop_it_before_anything_is_compiled(machine):

@@ -19,7 +19,7 @@ let newsAt = now(), refusal = null, ended = false, frameIsDue = false, askedCoun
 const view = new View($("floor"), site.box, redraw, (x_m, y_m) => {
   ask(mode === "rooms" ? "room" : "spot", { floor: site.floors.indexOf(floor), x_m, y_m });
 });
-const { pen, clear, trace, disc, paint, drawFloor, drawAnchor } = painterOf(view);
+const { pen, clear, trace, disc, paint, drawFloor, drawAnchor, drawNames } = painterOf(view);
 const showFloor = floorChooser(site, $("floors"), shown => { floor = shown; redraw(); }, redraw);
 
 const nextStop = () => news[mode].stops[news[mode].next];
@@ -112,6 +112,7 @@ function draw() {
   }
   const heard = new Map(news.anchors.map(each => [each.id, each]));
   for (const anchor of floor.anchors) drawAnchor(anchor, anchorColour(heard.get(anchor.id)));
+  drawNames(floor);
 }
 
 // The words and the lists

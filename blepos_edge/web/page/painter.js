@@ -1,7 +1,11 @@
 // Drawing a floor and its anchors on a canvas. Names reach it only through fillText, so they stay text.
 
+import { Labels } from "./labels.js";
+import { loadPlan } from "./plan.js";
+
 const FONT = "12px system-ui, sans-serif";
-const COLOURS = ["floor", "ink", "faint", "line", "zone", "good", "warn", "bad"];
+const AREA_PER_NAMED_ANCHOR_PX2 = 10000;  // with less of the canvas for each in sight, only those that stand out are named
+const COLOURS = ["floor", "ink", "faint", "line", "zone", "zone-ink", "match", "good", "warn", "bad"];
 
 // The colours of the style sheet, which follow the device's light or dark mode.
 export const colours = {};
@@ -11,13 +15,14 @@ export function readColours() {
   for (const name of COLOURS) colours[name] = style.getPropertyValue(`--${name}`);
 }
 
-// Adds a button to `group` for each of several floors, and returns the function that puts one in view.
+// Gives `group` a button for each of several floors, and returns the function that puts one in view.
 export function floorChooser(site, group, onShow, onPlanLoaded) {
   function show(floor) {
     for (const each of site.floors) each.button?.setAttribute("aria-pressed", each === floor);
-    if (floor.plan) floor.image ??= Object.assign(new Image(), { onload: onPlanLoaded, src: `plan/${site.floors.indexOf(floor)}` });
+    if (floor.plan && !floor.picture) loadPlan(floor, `plan/${site.floors.indexOf(floor)}?${site.version}`, onPlanLoaded);
     onShow(floor);
   }
+  group.replaceChildren();
   for (const each of site.floors.length > 1 ? site.floors : []) {
     each.button = Object.assign(document.createElement("button"), { textContent: each.name, onclick: () => show(each) });
     group.prepend(each.button);  // so that the lowest is at the bottom
@@ -27,11 +32,14 @@ export function floorChooser(site, group, onShow, onPlanLoaded) {
 
 export function painterOf(view) {
   const pen = view.canvas.getContext("2d");
+  const labels = new Labels(view, pen);
+  const backdrop = document.createElement("canvas");  // the floor as it was last drawn, which seldom changes
+  let backdropOf = [];
 
   function clear() {
     pen.setTransform(view.density, 0, 0, view.density, 0, 0);
     pen.clearRect(0, 0, view.width, view.height);
-    Object.assign(pen, { font: FONT, lineJoin: "round", lineCap: "round" });
+    Object.assign(pen, { font: FONT, lineJoin: "round", lineCap: "round", globalAlpha: 1 });
   }
 
   function trace(points) {
@@ -53,22 +61,31 @@ export function painterOf(view) {
     if (stroke) Object.assign(pen, { strokeStyle: stroke, lineWidth: width }).stroke();
   }
 
-  function write(text, x, y, colour, textAlign = "center") {
-    Object.assign(pen, { textAlign, strokeStyle: colours.floor, lineWidth: 3, fillStyle: colour });
-    pen.strokeText(text, x, y);
-    pen.fillText(text, x, y);
+  const gridStep = () => [0.1, 0.5, 1, 5, 10, 50, 100, 500].find(metres => metres * view.scale > 28) ?? 1000;
+
+  // It comes first in a frame.
+  function drawFloor(floor) {
+    const key = [floor, floor.picture?.canvas, colours.floor, ...view.key];
+    if (key.every((part, index) => part === backdropOf[index])) {
+      pen.drawImage(backdrop, 0, 0, view.canvas.width / view.density, view.canvas.height / view.density);
+    } else if (view.canvas.width && view.canvas.height) {
+      drawFloorAfresh(floor);
+      Object.assign(backdrop, { width: view.canvas.width, height: view.canvas.height }).getContext("2d").drawImage(view.canvas, 0, 0);
+      backdropOf = key;
+    }
   }
 
-  function drawFloor(floor) {
-    const hasPlan = floor.image?.naturalWidth;
+  function drawFloorAfresh(floor) {
+    const plan = floor.picture?.canvas, step = gridStep();
     trace([...floor.outline, floor.outline[0]]);
     paint(colours.floor);
-    if (hasPlan) {
+    if (plan) {
       const [[left, bottom], [right, top]] = floor.plan;
-      pen.drawImage(floor.image, view.px(left), view.py(top), (right - left) * view.scale, (top - bottom) * view.scale);
-    }
-    const step = [0.1, 0.5, 1, 5, 10, 50, 100, 500].find(metres => metres * view.scale > 28) ?? 1000;
-    if (!hasPlan) {
+      pen.imageSmoothingQuality = "medium";
+      pen.globalAlpha = matchMedia("(prefers-color-scheme: dark)").matches ? 0.8 : 1;
+      pen.drawImage(plan, view.px(left), view.py(top), (right - left) * view.scale, (top - bottom) * view.scale);
+      pen.globalAlpha = 1;
+    } else {
       const [left, top] = view.metres(0, 0), [right, bottom] = view.metres(view.width, view.height);
       pen.save();
       pen.clip();
@@ -78,27 +95,25 @@ export function painterOf(view) {
       paint(colours.line, null, 0, 0.6);
       pen.restore();
     }
-    for (const { name, outline } of floor.zones) {
+    for (const { outline } of floor.zones) {
       trace([...outline, outline[0]]);
       paint(colours.zone, colours.zone, 1, 0.08);
-      const [x, y] = outline.reduce((best, corner) => corner[1] - corner[0] > best[1] - best[0] ? corner : best);
-      write(name, view.px(x) + 14, view.py(y) + 26, colours.zone, "left");
     }
     for (const wall of floor.walls) {
       trace(wall);
       paint(null, colours.faint, 2.5);
     }
     trace([...floor.outline, floor.outline[0]]);
-    paint(null, colours.ink, 2);
+    paint(null, plan ? colours.faint : colours.ink, 2);
     pen.beginPath();
     pen.rect(14, view.height - 16, step * view.scale, 3);
     paint(colours.faint);
-    write(`${step} m`, 14, view.height - 22, colours.faint, "left");
   }
 
   // A fan shows where an anchor on a wall faces. One that faces the floor has a ring, with a tick where its up points.
-  function drawAnchor({ id, at, facing, flat }, colour) {
+  function drawAnchor({ at, facing, flat }, colour) {
     const x = view.px(at[0]), y = view.py(at[1]);
+    if (!view.shows(...at, 30)) return;
     const heading = facing ? Math.atan2(-facing[1], facing[0]) : 0, half = flat ? Math.PI : 0.8;
     if (facing) {
       pen.beginPath();
@@ -111,11 +126,24 @@ export function painterOf(view) {
       paint(null, colour, 1.5);
     }
     pen.beginPath();
-    pen.rect(x - 6, y - 6, 12, 12);
+    const size = view.scale > 10 ? 6 : 4;
+    pen.rect(x - size, y - size, 2 * size, 2 * size);
     paint(colour, colours.floor, 2);
-    const [dx, dy] = facing && !flat ? [-Math.cos(heading), -Math.sin(heading)] : [0, 1.4];
-    write(id, x + 11 * dx, y + 17 * dy + 4, colours.ink, dx > 0.5 ? "left" : dx < -0.5 ? "right" : "center");
   }
 
-  return { pen, clear, trace, disc, paint, write, drawFloor, drawAnchor };
+  // The names of the zones and the anchors, over all that has been drawn. More can follow through `labels`.
+  // urgent: a function that writes the labels which come before the anchors'.
+  function drawNames(floor, standsOut = () => false, urgent = () => {}) {
+    labels.begin(colours.floor);
+    labels.at(`${gridStep()} m`, 14, view.height - 34, colours.faint);
+    labels.inZones(floor, colours["zone-ink"]);
+    urgent();
+    const inSight = floor.anchors.filter(anchor => view.shows(...anchor.at));
+    const named = inSight.filter(anchor => inSight.length * AREA_PER_NAMED_ANCHOR_PX2 <= view.width * view.height || standsOut(anchor));
+    for (const { id, at, facing, flat } of named.sort((a, b) => standsOut(b) - standsOut(a))) {
+      labels.beside(id, view.px(at[0]), view.py(at[1]), colours.ink, facing && !flat ? [-facing[0], facing[1]] : [0, 1]);
+    }
+  }
+
+  return { pen, labels, clear, trace, disc, paint, drawFloor, drawAnchor, drawNames };
 }

@@ -13,5 +13,6 @@ export function fill(list, entries, chosen = null) {
     });
     row.dataset.key = key ?? "";
     row.classList.toggle("chosen", key === chosen);
+    if (list.role === "listbox") Object.assign(row, { role: "option", ariaSelected: key === chosen });
   });
 }

@@ -1,11 +1,12 @@
 // The part of the floor that a canvas shows, and the gestures that change it.
 
-const MARGIN_PX = 48, TAP_PX = 6, ZOOM_STEP = 1.4, KEY_STEP_PX = 40;
+const MARGIN_PX = 48, TAP_PX = 6, ZOOM_STEP = 1.4, KEY_STEP_PX = 40, KEPT_PX = 70;
 
 export class View {
   // box: the bottom left and the top right of what Fit shows. onTap gets a place in metres.
+  // `kept` may be set to a function that gives a place, or null. Zooming then keeps that in view.
   constructor(canvas, box, onChange, onTap) {
-    Object.assign(this, { canvas, box, onChange, fitted: true });
+    Object.assign(this, { canvas, box, onChange, fitted: true, kept: () => null });
     new ResizeObserver(() => this.resize()).observe(canvas);
     this.resize();
     this.followPointers(onTap);
@@ -13,8 +14,10 @@ export class View {
       event.preventDefault();
       this.zoom(Math.exp(-event.deltaY * (event.deltaMode ? 0.05 : 0.0015)), event.offsetX, event.offsetY);
     }, { passive: false });
-    canvas.addEventListener("keydown", ({ key }) => {
+    canvas.addEventListener("keydown", event => {
+      const { key } = event;
       const step = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] }[key];
+      if (step) event.preventDefault();
       if (step) this.pan(step[0] * KEY_STEP_PX, step[1] * KEY_STEP_PX);
       if (key === "+" || key === "-") this.zoomStep(key === "+" ? 1 : -1);
     });
@@ -23,6 +26,19 @@ export class View {
   px(x) { return this.width / 2 + (x - this.x) * this.scale; }
   py(y) { return this.height / 2 - (y - this.y) * this.scale; }
   metres(px, py) { return [this.x + (px - this.width / 2) / this.scale, this.y - (py - this.height / 2) / this.scale]; }
+
+  get key() { return [this.x, this.y, this.scale, this.width, this.height]; }
+
+  shows(x, y, marginPx = 0) {
+    return Math.abs(x - this.x) * this.scale < this.width / 2 + marginPx && Math.abs(y - this.y) * this.scale < this.height / 2 + marginPx;
+  }
+
+  // Pans no further than it takes to have a place well in view.
+  reveal(x, y) {
+    const beyond = (offset, size) => Math.sign(offset) * Math.max(Math.abs(offset) - Math.max(size / 2 - KEPT_PX, 0) / this.scale, 0);
+    const [dx, dy] = [beyond(x - this.x, this.width), beyond(y - this.y, this.height)];
+    if (dx || dy) this.centre(this.x + dx, this.y + dy);
+  }
 
   resize() {
     [this.width, this.height] = [this.canvas.clientWidth, this.canvas.clientHeight];
@@ -33,7 +49,7 @@ export class View {
 
   fit() {
     const [[left, bottom], [right, top]] = this.box;
-    const room = size => Math.max(size - 2 * MARGIN_PX, size / 2, 1);
+    const room = size => Math.max(size - 2 * MARGIN_PX, 0.85 * size, 1);
     this.scale = this.fitScale = Math.min(room(this.width) / (right - left), room(this.height) / (top - bottom));
     this.centre((left + right) / 2, (bottom + top) / 2);
     this.fitted = true;
@@ -45,13 +61,18 @@ export class View {
   }
 
   pan(dx, dy) { this.centre(this.x - dx / this.scale, this.y + dy / this.scale); }
-  zoomStep(steps) { this.zoom(ZOOM_STEP ** steps, this.width / 2, this.height / 2); }
+
+  zoomStep(steps) {
+    const [x, y] = this.kept() ?? [this.x, this.y];
+    this.zoom(ZOOM_STEP ** steps, this.px(x), this.py(y));
+  }
 
   // The place under (px, py) stays there.
   zoom(factor, px, py) {
     const [x, y] = this.metres(px, py);
     this.scale = Math.min(Math.max(this.scale * factor, this.fitScale / 4), Math.max(1000, this.fitScale));
     this.pan(px - this.px(x), py - this.py(y));
+    if (this.kept()) this.reveal(...this.kept());
   }
 
   followPointers(onTap) {

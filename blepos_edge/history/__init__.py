@@ -1,0 +1,1 @@
+"""Where tags have been: thinning their positions, keeping them in SQLite, and looking them up."""
