@@ -17,11 +17,12 @@ OPENING_FILES = 5 * MAX_OPENING  # which pyserial holds meanwhile
 _opening = threading.BoundedSemaphore(MAX_OPENING)
 
 CONNECT_LIMIT_S = 3.0
+TCP_USER_TIMEOUT = 18  # in Linux; some builds of Python 3.6 lack the name
 _KEEP_ALIVE = {  # A peer that has lost power says nothing. These notice that after 9 s.
     socket.TCP_KEEPIDLE: 3,
     socket.TCP_KEEPINTVL: 2,
     socket.TCP_KEEPCNT: 3,
-    socket.TCP_USER_TIMEOUT: 9000,  # for bytes that are not acknowledged, during which no keep-alive is sent
+    TCP_USER_TIMEOUT: 9000,  # for bytes that are not acknowledged, during which no keep-alive is sent
 }
 
 HELD = "another program holds it. Stop that program; for the service: sudo systemctl stop blepos-edge"
