@@ -3,10 +3,10 @@
 import contextlib
 import csv
 import io
-import resource
 import shutil
 import signal
 import sqlite3
+import subprocess
 import time
 from pathlib import Path
 
@@ -191,10 +191,10 @@ def test_a_disk_that_takes_no_more_is_a_fault_and_what_waited_is_written_afterwa
     publish_position(run, "before")
     wait_for(lambda: exported(server, "positions"), 10)
     full_bytes = (run.folder / "history.sqlite-wal").stat().st_size
-    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (full_bytes + 100, resource.RLIM_INFINITY))
+    subprocess.check_call(["prlimit", f"--pid={server.process.pid}", f"--fsize={full_bytes + 100}:"])
     publish_position(run, "meanwhile")
     ((about, _, text),) = wait_for(lambda: get_json(server, "/news")["faults"], 10)
     assert about == "the history" and "room on its disk" in text and len(exported(server, "positions")) == 1
-    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    subprocess.check_call(["prlimit", f"--pid={server.process.pid}", "--fsize=unlimited:"])
     wait_for(lambda: not get_json(server, "/news")["faults"], 10)
     assert [row["tag"] for row in exported(server, "positions")] == ["before", "meanwhile"]
