@@ -9,6 +9,7 @@ import soak
 from harness import Mosquitto, wait_for
 from support import blepos
 
+from blepos_edge.broker.bursts import BurstConnection
 from blepos_edge.broker.connection import new_client
 
 PASSWORD = "marked-Pa55word"
@@ -65,6 +66,22 @@ def secured(tmp_path):
     with Mosquitto(tmp_path, settings) as broker:
         keys = dict(password_file="password", ca_file="ca.pem", cert_file="client.pem", key_file="client.key")
         yield broker, {"host": "localhost", "username": "blepos", **keys}
+
+
+def test_a_burst_far_beyond_the_sockets_buffer_arrives_whole_and_in_its_place_over_tls(live, secured):
+    run = live(broker=secured[0], mqtt=secured[1])
+    connection = BurstConnection(run.site.mqtt)
+    connection.start()
+    assert connection.wait_until_up(10)
+    burst = [(f"burst/{number}/\u00e9", "\u20ac" * size) for number, size in enumerate([*range(200), 6000, 700_000])]
+    sent = [("burst/before", "a"), *burst, ("burst/after", "b")] * 2
+    for _ in range(2):
+        connection.client.publish("burst/before", "a")
+        connection.publish_all(*zip(*burst))
+        connection.client.publish("burst/after", "b")
+    wait_for(lambda: len(run.subscriber.on("/after")) == 2, 20)
+    connection.close()
+    assert [(message.topic, message.payload.decode()) for message in run.subscriber.messages] == sent
 
 
 def test_a_login_over_tls_works_and_its_password_shows_nowhere(live, secured):

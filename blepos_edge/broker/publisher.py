@@ -9,7 +9,7 @@ from typing import Any, Deque, List, Optional, Sequence
 
 from paho.mqtt.client import MQTTMessage, MQTTMessageInfo
 
-from blepos_edge.broker.connection import Connection
+from blepos_edge.broker.bursts import BurstConnection
 from blepos_edge.broker.echoes import Echoes, describe_refusal
 from blepos_edge.broker.events import EventQueue, is_settled
 from blepos_edge.broker.topics import ALIVE, HEARTBEAT_S, NOT_ALIVE, OFFLINE, ONLINE, Topics
@@ -27,7 +27,7 @@ FAREWELL_S = 2.0
 class Publisher:
     def __init__(self, site: Site) -> None:
         self.topics = Topics(site)
-        self.connection = Connection(site.mqtt, f"{site.mqtt.topic_prefix}-{site.name}")
+        self.connection = BurstConnection(site.mqtt, f"{site.mqtt.topic_prefix}-{site.name}")
         self.unsent_count = 0  # messages dropped because the broker was away or behind
         self._echoes = Echoes(self.connection)
         self.events = EventQueue(self.connection, self._echoes, self.topics.events)
@@ -94,8 +94,7 @@ class Publisher:
             self.unsent_count += len(payloads)
             return
         self._echoes.expect(topics, now_s)
-        for topic, payload in zip(topics, payloads):
-            self._client.publish(topic, payload)
+        self.connection.publish_all(topics, payloads)
         self._ask_how_far(now_s)
 
     def offer(self, topic: str, payload: str) -> bool:

@@ -37,7 +37,7 @@ ELSEWHERE_BITS = -8.4  # The prior on the other side of the outline from where t
 PULL_EXPONENT = 1.5  # Of the Student-t about the belief's place, which is how the anchors' silence enters a fix.
 PULL_SD = 1.5  # Its scale, in the belief's standard deviations, for a tag that nearly all anchors miss.
 
-# The lattice. benchmarks/interfaces.py shows what a larger one costs.
+# The lattice. benchmarks/scaling.py shows what a larger one costs.
 TRACKING_SIDE, TRACKING_POINTS = 11, 128  # Points along a lattice that follows a tag; and in all, with the padding.
 SEARCH_SIDE, SEARCH_POINTS = 16, 256
 SEARCH_EVERY_S = 3.0
