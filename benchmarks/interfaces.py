@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""The time and memory of the other commands on a small and a large input, of each decoder, and how cost scales.
+"""The time and memory of the other commands on a small and a large input, and of each decoder.
 
 All inputs are simulated. The large recording has 4.4 million reports from 100 tags.
 
-example: benchmarks/interfaces.py --only decoders scaling
+example: benchmarks/interfaces.py --only decoders
 """
 
 import argparse
@@ -23,14 +23,10 @@ from typing import Any, Dict, Iterator
 from harness import BLEPOS, describe_machine, json_file, run_main
 from latency import steady_load
 from models import FOLDER, example_model
-from rooms import lattice, rectangle, simulated_survey
 
-from blepos_edge.positioning.pipeline import Pipeline
-from blepos_edge.positioning.replay import replay
 from blepos_edge.simulation.boards import BOARDS
 from blepos_edge.simulation.rig import EXAMPLE_SITE, Rig
 from blepos_edge.site import Receiver, Tag, TagList
-from blepos_edge.sources.gate import Gate
 from blepos_edge.sources.identity import Identities
 from blepos_edge.sources.protocols.registry import PROTOCOLS
 
@@ -109,27 +105,7 @@ def decoders(_folder: Path, _args: argparse.Namespace) -> Iterator[Row]:
             yield {"what": f"{protocol}, {count} reports a call", "us a report": 1e6 * best_s / count}
 
 
-def scaling(_folder: Path, _args: argparse.Namespace) -> Iterator[Row]:
-    """Of the pipeline with geometry, whose grid has the same cells in every case."""
-    cases = {
-        "100 tags, 4 anchors, 96 m2": (1, (2, 2), 100),
-        "ten times the tags": (1, (2, 2), 1000),
-        "ten times the anchors": (1, (8, 5), 100),
-        "ten times the floor": (10**0.5, (2, 2), 100),
-    }
-    first_s = 0.0
-    for what, (stretch, shape, tag_count) in cases.items():
-        site = rectangle(12 * stretch, 8 * stretch, lattice(*shape), 2.5, "direct")
-        survey, times_s = simulated_survey(site, 10, 10, 0, tag_count), []
-        for _ in range(3):
-            pipeline = Pipeline(site)
-            pipeline.warm_up()
-            times_s.append(timeit.timeit(lambda: list(replay(pipeline, Gate(site).passed([survey]))), number=1))  # noqa: B023
-        first_s = first_s or min(times_s)
-        yield {"what": what, "wall s": min(times_s), "times the first": min(times_s) / first_s}
-
-
-PARTS = {part.__name__: part for part in (commands, recording, decoders, scaling)}
+PARTS = {part.__name__: part for part in (commands, recording, decoders)}
 
 
 def main() -> int:

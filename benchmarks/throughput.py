@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""CPU time per report of the daemon, against the same method written the ordinary way, and against a floor.
+"""CPU time per report of the daemon, against three references.
 
-The floor only reads the bytes and publishes as many ready-made messages. All three get the same bytes through
+`one-write` only reads the bytes, and publishes as many ready-made messages with one write a window. `paho` does that a
+message at a time. `numpy` is `cnn-attention` in NumPy and batched PyTorch. All get the same bytes through
 pseudo-terminals: 4 u-blox anchors, and tags at 10 Hz. CPU time is the kernel's count for the whole process, divided
 by the reports that were sent. A program that cannot keep up skips some, so its figure is then too low.
 
@@ -39,7 +40,7 @@ from blepos_edge.cli import options
 from blepos_edge.simulation.rig import EXAMPLE_SITE, Rig, Script
 
 RIVALS = [sys.executable, str(Path(__file__).with_name("rivals.py"))]
-MAX_ORDINARY_TAGS = 100  # beyond this it cannot keep up
+REFERENCES = ("one-write", "paho", "numpy")
 WARM_UP_S = 1.0
 
 Figures = Dict[str, float]
@@ -81,13 +82,14 @@ def median(runs: List[Figures]) -> Optional[Figures]:
 
 def compare(rig: Rig, method: str, model: str, tag_count: int, args: argparse.Namespace) -> Dict[str, Any]:
     script, site = rig.script(steady_load(rig.site, args.seconds + WARM_UP_S, tag_count, 10.0)), rig.site.path
-    runs: Dict[str, List[Figures]] = {"daemon": [], "floor": [], "ordinary": []}
+    runs: Dict[str, List[Figures]] = {program: [] for program in ("daemon", *REFERENCES)}
     for _ in range(args.runs):
         runs["daemon"].append(cost([*BLEPOS, "run", site, "--model", model], rig, script))
         a_window = round(runs["daemon"][-1]["messages_per_s"] * rig.site.positioning.window_s)
-        runs["floor"].append(cost([*RIVALS, "floor", site, a_window], rig, script))
-        if method == "cnn-attention" and tag_count <= MAX_ORDINARY_TAGS and importlib.util.find_spec("torch"):
-            runs["ordinary"].append(cost([*RIVALS, "ordinary", site, model], rig, script))
+        for program in ("one-write", "paho"):
+            runs[program].append(cost([*RIVALS, program, site, a_window], rig, script))
+        if method == "cnn-attention" and importlib.util.find_spec("torch"):
+            runs["numpy"].append(cost([*RIVALS, "numpy", site, model], rig, script))
     return {"method": method, "tags": tag_count, **{program: median(own) for program, own in runs.items()}}
 
 
@@ -106,14 +108,13 @@ def at_rest(rig: Rig, model: str, seconds: float) -> Figures:
 
 
 def format_row(row: Dict[str, Any]) -> str:
-    daemon, floor, ordinary = (
-        row[program] and row[program]["us_per_report"] for program in ("daemon", "floor", "ordinary")
-    )
-    text = f"{row['method']:13}  {row['tags']:5d}  {daemon:9.1f}  {floor:8.1f}  {daemon / floor:12.2f}  "
-    text += f"{ordinary:11.1f}  {ordinary / daemon:15.1f}" if ordinary else f"{'':11}  {'':15}"
-    skipped = 1 - row["ordinary"]["read_share"] if ordinary else 0
-    behind = f"  the ordinary one skipped {skipped:.0%}" if skipped else ""
-    return text + f"  {row['daemon']['resident_mb']:9.0f}  {row['daemon']['read_share']:6.1%}" + behind
+    daemon_us = row["daemon"]["us_per_report"]
+    cells = [f"{row['method']:13}  {row['tags']:5d}  {daemon_us:9.1f}"]
+    for own_us in (row[program] and row[program]["us_per_report"] for program in REFERENCES):
+        cells.append(f"{own_us:12.1f}  {daemon_us / own_us:5.2f}" if own_us else "")
+    programs = [program for program in ("daemon", *REFERENCES) if row[program] and row[program]["read_share"] < 1]
+    skips = [f"{program} skipped {1 - row[program]['read_share']:.1%}" for program in programs]
+    return "  ".join([*(cell.rjust(19) for cell in cells), f"{row['daemon']['resident_mb']:9.0f}", *skips])
 
 
 def main() -> int:
@@ -141,7 +142,7 @@ def main() -> int:
     keep_load_even()
     models = {method: model for method, model in ((m, example_model(m, args.models)) for m in args.methods) if model}
     print(f"Simulated receivers on pseudo-terminals, a stress test beyond any serial link's rate; {describe_machine()}")
-    print("method          tags  daemon us  floor us  daemon/floor  ordinary us  ordinary/daemon  memory MB    read")
+    print("method          tags  daemon us", *(f" {each + ' us':>12}  ratio" for each in REFERENCES), " memory MB")
     with tempfile.TemporaryDirectory(prefix="blepos-throughput-") as folder, Mosquitto(Path(folder)) as broker:
         with Rig(EXAMPLE_SITE, Path(folder), mqtt=broker.table, tag=[]) as rig:
             for method, model in models.items():

@@ -34,8 +34,8 @@ def test_throughput_feeds_every_program_the_same_load(model_path, tmp_path):
     options = ["--methods", "cnn-attention", "--tags", 5, "--seconds", 1, "--runs", 1, "--models", model_path.parent]
     run("throughput.py", *options, "--json", tmp_path / "rows.json")
     (row,) = json.loads((tmp_path / "rows.json").read_text())["rows"]
-    programs = [row[name] for name in ("daemon", "floor", "ordinary") if row[name]]
-    assert len(programs) >= 2 and all(each["us_per_report"] > 0 and each["read_share"] == 1 for each in programs)
+    programs = [row[name] for name in ("daemon", "one-write", "paho", "numpy") if row[name]]
+    assert len(programs) >= 3 and all(each["us_per_report"] > 0 and each["read_share"] == 1 for each in programs)
     assert all(each["messages_per_s"] > 25 for each in programs)  # five tags give 50
 
 
