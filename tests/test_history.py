@@ -198,3 +198,8 @@ def test_a_disk_that_takes_no_more_is_a_fault_and_what_waited_is_written_afterwa
     subprocess.check_call(["prlimit", f"--pid={server.process.pid}", "--fsize=unlimited:"])
     wait_for(lambda: not get_json(server, "/news")["faults"], 10)
     assert [row["tag"] for row in exported(server, "positions")] == ["before", "meanwhile"]
+
+
+def test_a_simulated_copy_of_a_site_keeps_a_history_of_its_own(live, site, tmp_path):
+    (tmp_path / "real.toml").write_text(site.path.read_text() + '[history]\nfile = "real.sqlite"\nkeep_days = 3\n')
+    assert live(tmp_path / "real.toml").site.history == (3, 1000, tmp_path / "history.sqlite")

@@ -54,6 +54,8 @@ class Rig:
     def __init__(self, site_path: Path, folder: Path, **tables: Any) -> None:
         original, document = load_site(site_path), read_document(site_path).unwrap()
         make_paths_absolute(document, site_path)
+        if "history" in document:
+            document["history"]["file"] = "history.sqlite"  # beside the copy, so the real one gets nothing simulated
         if "positioning" in tables:
             tables["positioning"] = {**document.get("positioning", {}), **tables["positioning"]}
         document.update(tables)
