@@ -28,6 +28,7 @@ WRITE_EVERY_S = 4.0
 MAX_WAITING = 200_000  # stays, and as many events, while the disk fails
 LEAST_CELL_DM, MOST_CELLS_ACROSS = 3, 128
 FAULTS = (sqlite3.Error, OSError, UserError)
+NOT_WRITTEN = "the history is not being written"
 
 
 def history_path(site: Site) -> Path:
@@ -100,10 +101,11 @@ class Keeper:
             events = list(self._events)
         try:
             self._put_away(self._store or self._open(), events)
+        except UserError as error:
+            self._note(f"{NOT_WRITTEN}: {error}")
         except FAULTS as error:
-            remedy = "" if isinstance(error, UserError) else ". Check the room on its disk, and its rights"
-            reason = str(error) if isinstance(error, UserError) else f"{self.path}: {getattr(error, 'strerror', error)}"
-            self._note(f"the history is not being written: {reason}{remedy}")
+            reason = getattr(error, "strerror", error)
+            self._note(f"{NOT_WRITTEN}: {self.path}: {reason}. Check the room on its disk, and its rights")
         else:
             self._note(None)
 

@@ -117,10 +117,11 @@ class Store:
         hour = int(now_s * TENTHS_PER_S // HOUR)
         if hour == self._sorted_hour and self._recent_count < MAX_RECENT_ROWS and self.size_bytes <= max_bytes:
             return 0
+        kept_since = (now_s - keep_days * 86_400) * TENTHS_PER_S
         early_count = 0
         with self._changing():
-            self._delete_before(int((now_s - keep_days * 86_400) * TENTHS_PER_S // HOUR))
-            self._sort_recent(since=int((now_s - keep_days * 86_400) * TENTHS_PER_S))
+            self._delete_before(int(kept_since // HOUR))
+            self._sort_recent(since=int(kept_since))
             while self.size_bytes > 0.95 * max_bytes:
                 (oldest,) = self._database.execute("SELECT min(hour) FROM totals").fetchone()
                 if oldest is None:
